@@ -1,0 +1,1 @@
+"""Fused spatiotemporal attention for PyTorch."""
