@@ -1,0 +1,74 @@
+"""Readings on a regular grid of times, and their calendar."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from weaver.data.messages import some
+from weaver.data.options import ReadOptions
+from weaver.data.split import DEFAULT_RATIOS, Ratios
+from weaver.errors import InputError
+
+DAY = pd.Timedelta(days=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Calendar:
+    slot: np.ndarray  # int64 (T,), the time of day, in [0, slots_per_day)
+    weekday: np.ndarray  # int64 (T,), Monday is 0
+    slots_per_day: int
+
+    @classmethod
+    def of(cls, times: pd.DatetimeIndex, step: pd.Timedelta) -> Self:
+        slot = (times - times.normalize()) // step
+        return cls(np.array(slot, np.int64), np.array(times.weekday, np.int64), slots_per_day=-(-DAY // step))
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """T steps of N sensors. Consecutive rows are one `step` apart, even where the wall clock jumps."""
+
+    values: np.ndarray  # float32 (T, N); NaN is missing, and so are the zeros that meant missing
+    sensors: tuple[str, ...]  # "0", "1", ... where the data has no ids
+    times: pd.DatetimeIndex | None = None  # local wall clock, without a zone
+    step: pd.Timedelta | None = None  # set exactly when `times` is
+    zeros: Literal["missing", "real"] = "real"
+    zeros_reason: str = ""
+    measure: str | None = None
+    notes: tuple[str, ...] = ()  # what was repaired or left out, a line each
+    name: str = "series"  # for display
+    ratios: Ratios = DEFAULT_RATIOS
+    options: ReadOptions = field(default_factory=ReadOptions)  # reads later data from this source alike
+
+    def head(self, rows: int) -> Self:
+        """The first `rows` rows, as a view."""
+        return replace(self, values=self.values[:rows], times=None if self.times is None else self.times[:rows])
+
+    def select(self, sensors: Sequence[str]) -> Self:
+        """The same readings with their columns in the order of `sensors`, which must be the same ids."""
+        if tuple(sensors) == self.sensors:
+            return self
+        column, wanted = {sensor: index for index, sensor in enumerate(self.sensors)}, set(sensors)
+        absent = [sensor for sensor in sensors if sensor not in column]
+        unknown = [sensor for sensor in self.sensors if sensor not in wanted]
+        problems = [f"lacks the sensors {some(absent)}"] if absent else []
+        problems += [f"has the unknown sensors {some(unknown)}"] if unknown else []
+        if problems:
+            raise InputError(f"{self.name} {' and '.join(problems)}; sensors are matched by id")
+        return replace(self, values=self.values[:, [column[sensor] for sensor in sensors]], sensors=tuple(sensors))
+
+    def future_times(self, steps: int) -> pd.DatetimeIndex | None:
+        """The wall-clock times of the `steps` steps after the last row."""
+        if self.times is None or self.step is None:
+            return None
+        return pd.date_range(self.times[-1], periods=steps + 1, freq=self.step)[1:]
+
+    def calendar(self, future_steps: int = 0) -> Calendar | None:
+        """The calendar of the T rows and the `future_steps` after them; None without times."""
+        future = self.future_times(future_steps)
+        if self.times is None or self.step is None or future is None:
+            return None
+        return Calendar.of(pd.DatetimeIndex(self.times.append(future)), self.step)
