@@ -1,0 +1,18 @@
+"""The attention operators: checks, registration, backend choice, dense references and kernels."""
+
+from weaver_kernels.api import kronecker_attention, kronecker_matmul, masked_attention, tanimoto_scores
+from weaver_kernels.backends import backend_for, use_backend
+from weaver_kernels.mask import SpatialMask
+from weaver_kernels.plain.scores import SCORES, factor_scores
+
+__all__ = [
+    "SCORES",
+    "SpatialMask",
+    "backend_for",
+    "factor_scores",
+    "kronecker_attention",
+    "kronecker_matmul",
+    "masked_attention",
+    "tanimoto_scores",
+    "use_backend",
+]

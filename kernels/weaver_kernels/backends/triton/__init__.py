@@ -1,0 +1,2 @@
+def unavailable(device_type: str) -> str | None:
+    return "it has no kernels"

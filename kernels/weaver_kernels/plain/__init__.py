@@ -1,0 +1,1 @@
+"""The backends that are plain PyTorch, differentiated by autograd."""
