@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from tests.models.helpers import VARIANTS, make_window, small_config
+from weaver.data import simulate_traffic
+from weaver.errors import InputError
+from weaver.models.build import build_model
+
+SCALER = {"mean": 50.0, "std": 10.0}
+
+
+@pytest.fixture(scope="module")
+def traffic():
+    return simulate_traffic(sensors=8, days=3)
+
+
+@pytest.mark.parametrize(("name", "overrides"), VARIANTS, ids=str)
+def test_every_variant_builds_and_forecasts(traffic, name, overrides):
+    series, graph = traffic
+    values = series.values.copy()
+    config = small_config(name, **overrides)
+    model = build_model(config, series, **SCALER, history=4, horizon=2, graph=graph)
+    assert model(*make_window(model.task), torch.tensor([0, 7, len(values) - 6])).isfinite().all()
+    restricted = config.graph != "none" if name == "weaver" else config.use_masks
+    assert any("mask_edge_index" in key for key in model.state_dict()) == restricted
+    np.testing.assert_array_equal(series.values, values)
+
+
+@pytest.mark.parametrize(("name", "overrides"), [("weaver", {"graph": "road"}), ("ieeaformer", {})])
+def test_a_missing_graph_is_asked_for(traffic, name, overrides):
+    with pytest.raises(InputError, match="--graph"):
+        build_model(small_config(name, **overrides), traffic[0], **SCALER)
+
+
+@pytest.mark.parametrize("name", ["weaver", "ieeaformer"])
+def test_an_unseen_weekday_or_time_of_day_gets_the_mean_embedding(traffic, name):
+    span = traffic[0].head(100)
+    calendar = build_model(small_config(name), span, **SCALER, graph=traffic[1]).calendar
+    for embedding, used in ((calendar.time_of_day, span.calendar().slot), (calendar.weekday, span.calendar().weekday)):
+        torch.nn.init.normal_(embedding.weight)
+        seen = torch.from_numpy(used[:-12]).unique()
+        assert torch.equal(embedding(seen), embedding.weight[seen])
+        assert_close(embedding((seen[-1] + 1) % len(embedding.weight)), embedding.weight[seen].mean(0))
+
+
+def test_the_profile_is_scaled_like_the_readings(traffic):
+    span = traffic[0].head(288)
+    profile = build_model(small_config("weaver"), span, **SCALER).profile
+    usual = profile.table[span.calendar().weekday, span.calendar().slot].numpy() * 10 + 50
+    observed = ~np.isnan(span.values)
+    np.testing.assert_allclose(usual[observed], span.values[observed], atol=0.02)

@@ -1,0 +1,124 @@
+import json
+from dataclasses import asdict, replace
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from weaver.errors import InputError
+from weaver.models import Recipe, make_config
+from weaver.models.dropout import Dropout
+from weaver.models.entmax import entmax15
+from weaver.models.profile import OTHER_KIND_OF_DAY, SAME_KIND_OF_DAY, WeeklyProfile
+from weaver.models.recipe import RECIPES
+
+
+def entmax_by_bisection(logits):
+    z = logits.double() / 2
+    high = z.amax(-1, keepdim=True)
+    low = high - 1
+    for _ in range(60):
+        middle = (low + high) / 2
+        too_much = (z - middle).relu().square().sum(-1, keepdim=True) > 1
+        low, high = torch.where(too_much, middle, low), torch.where(too_much, high, middle)
+    return (z - low).relu().square()
+
+
+@pytest.mark.parametrize("size", [1, 2, 7, 32, 1000])
+def test_entmax_matches_its_definition(size):
+    torch.manual_seed(0)
+    spreads = torch.logspace(-3, 3, 200)[:, None]
+    one_leader = torch.cat([torch.linspace(0, 2.2, 200)[:, None], 0.03 * torch.randn(200, size - 1)], dim=1)
+    logits = torch.cat([spreads * torch.randn(200, size), one_leader, torch.full((1, size), 1e4)])
+    assert_close(entmax15(logits), entmax_by_bisection(logits).float(), atol=1e-6, rtol=1e-5)
+
+
+def test_entmax_is_sparse_and_has_exact_gradients():
+    assert entmax15(torch.tensor([2.0, 0.0, -torch.inf])).tolist() == [1, 0, 0]
+    logits = 2 * torch.randn(6, 9, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    assert torch.autograd.gradcheck(entmax15, logits.requires_grad_())
+    assert torch.autograd.gradgradcheck(entmax15, logits)
+
+
+def test_dropout_drops_its_rate_in_every_byte_and_keeps_the_mean():
+    torch.manual_seed(0)
+    dropout, x = Dropout(0.25), torch.ones(20_000, 8)
+    assert_close((dropout(x) == 0).float().mean(0), torch.full((8,), 0.25), atol=0.015, rtol=0)  # 5 sigma
+    assert_close(dropout(torch.ones(7, 9)).unique(), torch.tensor([0, 4 / 3]))
+    assert not torch.equal(dropout(x), dropout(x))
+    assert dropout.eval()(x) is x
+
+
+def fitted_profile(readings, steps_per_day, window):
+    rows = torch.arange(len(readings))
+    profile = WeeklyProfile(steps_per_day, readings.shape[1], window)
+    profile.fit(readings, rows % steps_per_day, rows // steps_per_day % 7)
+    return profile
+
+
+def test_profile_weighs_days_by_their_likeness_and_skips_gaps():
+    readings = torch.full((8 * 2, 2), torch.nan)  # Monday to Monday, two steps a day; node 1 is dead
+    readings[[0, 2, 10, 14], 0] = torch.tensor([1.0, 2.0, 3.0, 4.0])  # Monday, Tuesday, Saturday, Monday
+    profile = fitted_profile(readings, 2, window=2)
+    others, weights = 2 * SAME_KIND_OF_DAY + 3 * OTHER_KIND_OF_DAY, SAME_KIND_OF_DAY + OTHER_KIND_OF_DAY
+    assert profile.table[0, 0, 0].item() == pytest.approx((1 + 4 + others) / (2 + weights), abs=1e-3)
+    assert profile.held_out[0, 0].item() == pytest.approx((4 + others) / (1 + weights), abs=1e-3)
+    assert profile.table[:, 1, 0].tolist() == [2.5] * 7  # a time of day without readings takes the node's mean
+    assert not profile.table[..., 1].any()
+
+
+@pytest.mark.parametrize("steps_per_day", [1, 4, 24])
+def test_a_training_windows_profile_does_not_contain_its_readings(steps_per_day):
+    readings = torch.randn(200, 3, generator=torch.Generator().manual_seed(0))
+    changed = readings.clone()
+    changed[50:60] = readings[50:60].flip(0)  # keeps each node's mean
+    first_row = torch.tensor([50])
+    before, after = (fitted_profile(values, steps_per_day, window=10) for values in (readings, changed))
+    assert_close(before(None, None, first_row), after(None, None, first_row))
+    assert not torch.allclose(before.table, after.table)
+    with pytest.raises(ValueError, match="first_row"):
+        before(None, None, None)
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides", "message"),
+    [
+        ("lstm", {}, "no model 'lstm'"),
+        ("weaver", {"head": 2}, "no setting 'head'"),
+        ("weaver", {"heads": 3}, "must divide"),
+        ("weaver", {"heads": 0}, "heads must be a whole number, at least 1"),
+        ("weaver", {"heads": 2.0}, "whole number"),
+        ("weaver", {"heads": True}, "whole number"),
+        ("weaver", {"dropout": 1}, "below 1"),
+        ("weaver", {"dropout": float("nan")}, "dropout"),
+        ("weaver", {"score": "jaccard"}, "one of tanimoto"),
+        ("weaver", {"attention": "no"}, "true or false"),
+        ("ieeaformer", {"spatial_heads": 5}, "must divide"),
+    ],
+)
+def test_bad_settings_are_named(name, overrides, message):
+    with pytest.raises(InputError, match=message):
+        make_config(name, overrides)
+
+
+@pytest.mark.parametrize("recipe", RECIPES.values())
+def test_a_recipe_survives_json(recipe):
+    assert Recipe.from_dict(json.loads(json.dumps(asdict(recipe)))) == recipe
+
+
+def rates(recipe, steps_per_epoch):
+    optimizer = recipe.make_optimizer(torch.nn.Linear(1, 1))
+    scheduler = recipe.make_scheduler(optimizer, steps_per_epoch)
+    for _ in range(recipe.epochs * steps_per_epoch):
+        yield optimizer.param_groups[0]["lr"]
+        optimizer.step()
+        scheduler.step()
+
+
+def test_schedules():
+    stepped = replace(RECIPES["ieeaformer"], milestones=(1, 2), epochs=3)
+    assert list(rates(stepped, 2)) == pytest.approx([1e-3, 1e-3, 1e-4, 1e-4, 1e-5, 1e-5])
+    cycle = list(rates(Recipe(epochs=2), 50))
+    assert max(cycle) == pytest.approx(3e-3, rel=1e-3)
+    assert 0 < cycle[-1] < cycle[0] < 2e-4
+    assert next(rates(Recipe(epochs=1), 1)) > 1e-3

@@ -1,0 +1,140 @@
+"""IEEAFormer (Liu and Wang, 2025): attention over time, then over near and over similar nodes."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from weaver.models.calendar import CalendarEmbeddings
+from weaver.models.config import IEEAFormerConfig, Task
+from weaver.models.dropout import Dropout
+from weaver.models.forecaster import Forecaster
+from weaver.models.recipe import RECIPES
+from weaver.nn import MaskedSpatialAttention, TemporalContextAttention
+from weaver_kernels import SpatialMask
+
+
+class PlainTemporalAttention(MaskedSpatialAttention):
+    """Ordinary multi-head attention over each node's steps: the ablation without the convolution."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.transpose(1, 2)).transpose(1, 2)
+
+
+class PostNormLayer(nn.Module):
+    def __init__(self, attention: nn.Module, config: IEEAFormerConfig) -> None:
+        super().__init__()
+        self.attention = attention
+        self.attention_norm = nn.LayerNorm(config.width)
+        self.expand = nn.Linear(config.width, config.feed_forward_width)
+        self.contract = nn.Linear(config.feed_forward_width, config.width)
+        self.feed_forward_norm = nn.LayerNorm(config.width)
+        self.dropout = Dropout(config.dropout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.attention_norm(x + self.dropout(self.attention(x)))
+        return self.feed_forward_norm(x + self.dropout(self.contract(F.relu(self.expand(x)))))
+
+
+class IEEAFormer(Forecaster):
+    """See `Forecaster` for the call.
+
+    `short_range` and `long_range` mask the two spatial stacks, and `eigenvectors` (N, config.eigenvectors) are those of
+    the road graph's Laplacian. All three are saved in the state dict.
+    """
+
+    name = IEEAFormerConfig.name
+    config_type = IEEAFormerConfig
+    recipe = RECIPES[name]
+    config: IEEAFormerConfig
+    eigenvectors: Tensor
+
+    def __init__(
+        self,
+        task: Task,
+        config: IEEAFormerConfig | None = None,
+        *,
+        short_range: SpatialMask | None = None,
+        long_range: SpatialMask | None = None,
+        eigenvectors: Tensor | None = None,
+    ) -> None:
+        super().__init__(task)
+        self.config = config = config or IEEAFormerConfig()
+        width = config.width
+
+        # The reading's embedding takes over the share of any that is absent, so ablations keep the model's width.
+        reading_width = width
+        self.calendar: CalendarEmbeddings | None = None
+        self.adaptive: nn.Parameter | None = None
+        if config.use_embeddings:
+            self.adaptive = nn.Parameter(torch.empty(task.history, task.num_nodes, config.adaptive_width))
+            nn.init.xavier_uniform_(self.adaptive)
+            reading_width -= config.adaptive_width
+            if task.steps_per_day is not None:
+                self.calendar = CalendarEmbeddings(
+                    task.steps_per_day, config.time_of_day_width, config.weekday_width, std=1.0
+                )
+                reading_width -= config.time_of_day_width + config.weekday_width
+        self.reading = nn.Linear(1, reading_width)
+
+        self.temporal = nn.Sequential(*(self._temporal_layer() for _ in range(config.temporal_layers)))
+
+        shape = (task.num_nodes, config.eigenvectors)
+        if eigenvectors is not None and eigenvectors.shape != shape:
+            raise ValueError(f"eigenvectors must be {shape}, not {tuple(eigenvectors.shape)}")
+        self.register_buffer("eigenvectors", torch.zeros(shape))
+        if eigenvectors is not None:
+            self.eigenvectors.copy_(eigenvectors)
+        self.position = nn.Linear(config.eigenvectors, width)
+
+        self.short_range = self._spatial_stack(short_range)
+        self.long_range = self._spatial_stack(long_range)
+        self.merge = nn.Linear(2 * width, width)
+        self.readout = nn.Linear(task.history * width, task.horizon)
+
+    def forward(
+        self,
+        readings: Tensor,
+        observed: Tensor | None = None,
+        time_of_day: Tensor | None = None,
+        weekday: Tensor | None = None,
+        first_row: Tensor | None = None,
+    ) -> Tensor:
+        observed = self._check_window(readings, observed, time_of_day, weekday)
+        x = self.temporal(self._embed(torch.where(observed, readings, 0.0), time_of_day, weekday))
+        x = x + self.position(self.eigenvectors)
+        return self._read_out(self.short_range(x), self.long_range(x))
+
+    def _temporal_layer(self) -> PostNormLayer:
+        config = self.config
+        if not config.use_convolution:
+            return PostNormLayer(PlainTemporalAttention(config.width, config.temporal_heads), config)
+        return PostNormLayer(TemporalContextAttention(config.width, config.temporal_heads, config.kernel_size), config)
+
+    def _spatial_stack(self, mask: SpatialMask | None) -> nn.Sequential:
+        config = self.config
+        mask = mask if config.use_masks else None
+        layers = [
+            MaskedSpatialAttention(config.width, config.spatial_heads, mask) for _ in range(config.spatial_layers)
+        ]
+        return nn.Sequential(*(PostNormLayer(layer, config) for layer in layers))
+
+    def _embed(self, readings: Tensor, time_of_day: Tensor | None, weekday: Tensor | None) -> Tensor:
+        """(B, P, N) -> (B, P, N, E)"""
+        parts = [self.reading(readings[..., None])]
+        if self.calendar is not None:
+            parts += [part[:, :, None] for part in self.calendar(time_of_day, weekday, self.task.history)]
+        if self.adaptive is not None:
+            parts.append(self.adaptive)
+        return torch.cat([part.to(parts[0].dtype).expand(*readings.shape, part.shape[-1]) for part in parts], dim=-1)
+
+    def _read_out(self, near: Tensor, similar: Tensor) -> Tensor:
+        """`readout` of each node's P x E in `merge(cat(near, similar))`: two (B, P, N, E) -> (B, Q, N).
+
+        Nothing lies between the two linear maps, so their weights are multiplied first. That spares the wide product,
+        the concatenation and a transposed copy.
+        """
+        by_step = self.readout.weight.unflatten(1, (self.task.history, self.config.width))  # (Q, P, E)
+        for_near, for_similar = (by_step @ self.merge.weight).permute(1, 2, 0).chunk(2, dim=1)  # (P, E, Q)
+        bias = (by_step * self.merge.bias).sum((1, 2)) + self.readout.bias
+        steps = (near @ for_near).to(bias.dtype) + similar @ for_similar  # (B, P, N, Q)
+        return (steps.sum(1) + bias).transpose(1, 2)

@@ -1,0 +1,199 @@
+"""Weaver (Cheong, Davis and Choi, 2026): a phase dictionary, one pass of Kronecker attention, and a transition."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from weaver.models.calendar import CalendarEmbeddings
+from weaver.models.config import Task, WeaverConfig
+from weaver.models.dropout import Dropout
+from weaver.models.entmax import entmax15
+from weaver.models.forecaster import Forecaster
+from weaver.models.profile import WeeklyProfile
+from weaver.models.recipe import RECIPES
+from weaver.nn import KroneckerAttention
+from weaver_kernels import SpatialMask
+
+EMBEDDING_STD = 0.1
+CODE_STD = 0.5
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """In head h, (step j, node n) acts on (step i, node m) with scale * temporal[:, h, i, j] * spatial[:, h, m, n]."""
+
+    temporal: Tensor | None  # (B, H, P, P); None without attention
+    spatial: Tensor | None  # (B, H, N, N), or the rows that were asked for
+    scale: float
+    dictionary: Tensor | None  # (B, N, atoms), summing to 1; None without a dictionary
+
+
+class PhaseDictionary(nn.Module):
+    """Describes each node's history by a sparse mixture of learned atoms, each (P, atom_width)."""
+
+    def __init__(self, task: Task, config: WeaverConfig) -> None:
+        super().__init__()
+        self.logits = nn.Linear(task.history, 2 * config.atoms)
+        self.log_temperature = nn.Parameter(torch.zeros(task.num_nodes, 1))
+        self.atoms = nn.Parameter(CODE_STD * torch.randn(config.atoms, task.history, config.atom_width))
+
+    def weights(self, history: Tensor) -> Tensor:
+        """(B, N, P) -> (B, N, atoms)"""
+        return entmax15(F.glu(self.logits(history)) / self.log_temperature.exp())
+
+    def forward(self, history: Tensor) -> Tensor:
+        """(B, N, P) -> (B, N, P, atom_width)"""
+        weights = self.weights(history).to(self.atoms.dtype)
+        return (weights @ self.atoms.flatten(1)).unflatten(-1, self.atoms.shape[1:])
+
+
+class GatedBlock(nn.Module):
+    """A residual RMSNorm and SwiGLU block. The norm has no gain, which the linear map after it would absorb."""
+
+    def __init__(self, width: int, dropout: float) -> None:
+        super().__init__()
+        self.expand = nn.Linear(width, 2 * width)
+        self.dropout = Dropout(dropout)
+        self.contract = nn.Linear(width, width, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        value, gate = self.expand(F.rms_norm(x, x.shape[-1:], eps=1e-6)).chunk(2, dim=-1)
+        return x + self.contract(self.dropout(value * F.silu(gate)))
+
+
+class Weaver(Forecaster):
+    """See `Forecaster` for the call. `mask` restricts the spatial factor.
+
+    States are stored as (B, N, P, E), so that the transition reads each node's P x E without a copy; attention takes
+    them as a transposed view.
+    """
+
+    name = WeaverConfig.name
+    config_type = WeaverConfig
+    recipe = RECIPES[name]
+    config: WeaverConfig
+
+    def __init__(self, task: Task, config: WeaverConfig | None = None, *, mask: SpatialMask | None = None) -> None:
+        super().__init__(task)
+        self.config = config = config or WeaverConfig()
+        nodes, steps, width = task.num_nodes, task.history, config.width
+
+        self.calendar: CalendarEmbeddings | None = None
+        self.profile: WeeklyProfile | None = None
+        if task.steps_per_day is not None:
+            self.calendar = CalendarEmbeddings(task.steps_per_day, width, width, std=0.0)
+            if config.profile:
+                self.profile = WeeklyProfile(task.steps_per_day, nodes, steps + task.horizon)
+                self.outlook = nn.Linear(task.horizon, config.transition_width, bias=False)
+                self.reversion = nn.Parameter(torch.arange(1, task.horizon + 1) / (2 * task.horizon))
+
+        self.dictionary = PhaseDictionary(task, config) if config.dictionary else None
+        # A constant feature stands in for the bias, whose gradient would be one more pass over (B, N, P, 2E).
+        features = 3 + (self.profile is not None) + config.dictionary * config.atom_width
+        self.lift = nn.Linear(features, 2 * width, bias=False)
+        self.node_embedding = nn.Parameter(EMBEDDING_STD * torch.randn(nodes, 1, width))
+        self.step_embedding = nn.Parameter(EMBEDDING_STD * torch.randn(steps, width))
+
+        self.attention: KroneckerAttention | None = None
+        if config.attention:
+            self.attention = KroneckerAttention(
+                width,
+                config.heads,
+                score=config.score,
+                key_dim=config.key_width,
+                code_dim=config.code_width,
+                mask=mask,
+                bias=False,
+            )
+            nn.init.zeros_(self.attention.out_proj.weight)
+            self.step_code = nn.Parameter(CODE_STD * torch.randn(steps, config.code_width))
+            self.node_code = nn.Parameter(CODE_STD * torch.randn(nodes, config.code_width))
+
+        self.flatten = nn.Linear(steps * width, config.transition_width)
+        self.blocks = nn.Sequential(
+            *(GatedBlock(config.transition_width, config.dropout) for _ in range(config.transition_blocks))
+        )
+        self.readout = nn.Linear(config.transition_width, task.horizon)
+        nn.init.zeros_(self.readout.weight)
+        nn.init.zeros_(self.readout.bias)
+
+    def forward(
+        self,
+        readings: Tensor,
+        observed: Tensor | None = None,
+        time_of_day: Tensor | None = None,
+        weekday: Tensor | None = None,
+        first_row: Tensor | None = None,
+    ) -> Tensor:
+        history, seen, profile = self._node_inputs(readings, observed, time_of_day, weekday, first_row)
+        state = self._lift(history, seen, profile, time_of_day, weekday)
+        if self.attention is not None:
+            state = state + self.attention(state.transpose(1, 2), self.step_code, self.node_code).transpose(1, 2)
+        hidden = self.flatten(state.flatten(2))
+        start = _last_observed(history, seen)
+        if profile is not None:
+            usual_change = profile[..., self.task.history :] - start  # (B, N, Q)
+            hidden = hidden + self.outlook(usual_change)
+            start = start + self.reversion * usual_change
+        return (start + self.readout(self.blocks(hidden))).transpose(1, 2)
+
+    @torch.no_grad()
+    def explain(
+        self,
+        readings: Tensor,
+        observed: Tensor | None = None,
+        time_of_day: Tensor | None = None,
+        weekday: Tensor | None = None,
+        *,
+        sensors: Tensor | None = None,
+    ) -> Explanation:
+        """The graphs and dictionary use behind a forecast, in eval mode. `sensors` picks rows of the spatial graph."""
+        history, seen, profile = self._node_inputs(readings, observed, time_of_day, weekday, None)
+        use = None if self.dictionary is None else self.dictionary.weights(history)
+        if self.attention is None:
+            return Explanation(None, None, 0.0, use)
+        state = self._lift(history, seen, profile, time_of_day, weekday).transpose(1, 2)
+        temporal, spatial = self.attention.factor_maps(state, self.step_code, self.node_code, nodes=sensors)
+        return Explanation(temporal, spatial, self.attention.output_scale(self.task.history, self.task.num_nodes), use)
+
+    def _node_inputs(
+        self,
+        readings: Tensor,
+        observed: Tensor | None,
+        time_of_day: Tensor | None,
+        weekday: Tensor | None,
+        first_row: Tensor | None,
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Readings with their gaps filled and the observed flags, both (B, N, P), and the profile (B, N, P + Q)."""
+        seen = self._check_window(readings, observed, time_of_day, weekday).transpose(1, 2).contiguous()
+        history = readings.transpose(1, 2).contiguous()
+        if self.profile is None:
+            return torch.where(seen, history, 0.0), seen, None
+        profile = self.profile(time_of_day, weekday, first_row).transpose(1, 2).contiguous()
+        return torch.where(seen, history, profile[..., : self.task.history]), seen, profile
+
+    def _lift(
+        self, history: Tensor, seen: Tensor, profile: Tensor | None, time_of_day: Tensor | None, weekday: Tensor | None
+    ) -> Tensor:
+        """The state (B, N, P, E)."""
+        columns = [history, seen.to(history.dtype), torch.ones_like(history)]
+        if profile is not None:
+            columns.append(history - profile[..., : self.task.history])
+        features = torch.stack(columns, dim=-1)
+        if self.dictionary is not None:
+            phases = self.dictionary(history)
+            features = torch.cat([features.to(phases.dtype), phases], dim=-1)
+        state = F.glu(self.lift(features))
+        when: Tensor = self.step_embedding
+        if self.calendar is not None:
+            clock, day = self.calendar(time_of_day, weekday, self.task.history)
+            when = (when + clock + day)[:, None]
+        return state + self.node_embedding.to(state.dtype) + when.to(state.dtype)
+
+
+def _last_observed(history: Tensor, seen: Tensor) -> Tensor:
+    """(B, N, P) -> (B, N, 1). A node with no reading at all gives its filled last step."""
+    last = torch.where(seen, torch.arange(seen.shape[-1], device=seen.device), -1).amax(-1, keepdim=True)
+    return history.gather(-1, last % seen.shape[-1])
