@@ -1,6 +1,14 @@
 """Users' text inside one-line messages."""
 
-from collections.abc import Iterable
+import csv
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from weaver.errors import InputError
+
+_FILE_ERRORS = (OSError, EOFError, ValueError, NotImplementedError, csv.Error, zipfile.BadZipFile, zlib.error)
 
 
 def printable(text: object) -> str:
@@ -18,3 +26,17 @@ def some(names: Iterable[object], most: int = 5) -> str:
     names = list(names)
     shown = ", ".join(map(quoted, names[:most]))
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+@contextmanager
+def reading(name: object) -> Iterator[None]:
+    """Puts the file's name before errors, and turns the libraries' complaints about it into one line."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{printable(name)}: {error}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{printable(name)}: is not UTF-8 text; save it as CSV in UTF-8") from None
+    except _FILE_ERRORS as error:
+        cause = printable(str(error).partition("\n")[0][:200])
+        raise InputError(f"{printable(name)}: cannot be read, and may be damaged or cut short ({cause})") from error

@@ -12,7 +12,13 @@ from weaver.data.options import ReadOptions
 from weaver.data.split import DEFAULT_RATIOS, Ratios
 from weaver.errors import InputError
 
+HOUR = pd.Timedelta(hours=1)
 DAY = pd.Timedelta(days=1)
+
+
+def numbered(sensors: int) -> tuple[str, ...]:
+    """The ids of sensors that have none."""
+    return tuple(map(str, range(sensors)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +70,11 @@ class Series:
         """The wall-clock times of the `steps` steps after the last row."""
         if self.times is None or self.step is None:
             return None
-        return pd.date_range(self.times[-1], periods=steps + 1, freq=self.step)[1:]
+        last = self.times[-1]
+        if self.options.timezone and self.step <= HOUR:
+            first_pass = last not in self.times[:-1]  # of the hour that a clock going back repeats
+            last = last.tz_localize(self.options.timezone, ambiguous=first_pass, nonexistent="shift_forward")
+        return pd.date_range(last, periods=steps + 1, freq=self.step)[1:].tz_localize(None)
 
     def calendar(self, future_steps: int = 0) -> Calendar | None:
         """The calendar of the T rows and the `future_steps` after them; None without times."""

@@ -1,0 +1,174 @@
+"""Delimited text: finds the separator and the header, then streams the rows as Arrow batches of strings."""
+
+import csv
+import gzip
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from weaver.data.cells import CLOCK, DATE, MISSING, NUMBER, clean_id, looks_like
+from weaver.data.messages import quoted
+from weaver.errors import InputError
+
+DELIMITERS = "\t;|, "  # by preference: commas also occur in numbers, and spaces in times
+SAMPLE_LINES = 100
+MAX_LINE = 1 << 24
+CHUNK = 1 << 25
+
+Row = list[str]
+
+
+@dataclass(frozen=True)
+class TextTable:
+    path: Path
+    delimiter: str
+    width: int
+    header: Row | None
+    first_line: int  # of the data, from 0
+    sample: list[Row]  # the first rows of data
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """Every cell as a string, or null if it is empty."""
+        names = [str(column) for column in range(self.width)]
+        ragged: list[str] = []
+
+        def judge(row: arrow_csv.InvalidRow) -> str:
+            if _is_blank(row.text):
+                return "skip"
+            ragged.append(f"the row {quoted(row.text)} has {row.actual_columns} fields, not {self.width}")
+            return "error"
+
+        # An empty line in a single column is a missing reading; dropping it would shift the later ones.
+        parse = arrow_csv.ParseOptions(
+            delimiter=self.delimiter, ignore_empty_lines=self.width > 1, invalid_row_handler=judge
+        )
+        types = dict.fromkeys(names, pa.string())
+        convert = arrow_csv.ConvertOptions(
+            column_types=types, null_values=[""], strings_can_be_null=True, check_utf8=False
+        )
+        with open_text(self.path) as text:
+            for _ in range(self.first_line):
+                text.readline()
+            while chunk := (text.read(CHUNK) + _line(text)).encode():
+                read = arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(chunk) + 1)
+                try:
+                    yield from arrow_csv.read_csv(pa.BufferReader(chunk), read, parse, convert).to_batches()
+                except pa.ArrowInvalid:
+                    if ragged:
+                        raise InputError(f"{ragged[0]}; the file is cut short, or that row needs mending") from None
+                    raise
+
+
+def open_text(path: Path) -> TextIO:
+    if path.suffix.lower() == ".gz":
+        return gzip.open(path, "rt", encoding="utf-8-sig")
+    return path.open(encoding="utf-8-sig")
+
+
+def sniff(path: Path) -> TextTable:
+    with open_text(path) as text:
+        lines = [_line(text) for _ in range(SAMPLE_LINES)]
+    if any("\0" in line for line in lines):
+        raise InputError("is not UTF-8 text; save it as CSV in UTF-8")
+    lines = ["\n" if _is_blank(line) or re.match(r"sep=.$", line) else line for line in lines]
+    delimiter, width = _find_delimiter(lines)
+    numbered = _split(lines, delimiter)
+    rows = [row for _, _, row in numbered]
+    header, first = _find_header(rows, width)
+    if first == len(rows):
+        raise InputError("has a header but no rows")
+    if header is None:
+        return TextTable(path, delimiter, width, None, numbered[first][0], rows[first:])
+    names = [clean_id(cell) for cell in rows[header]]
+    if len(names) == width - 1 and any(row[-1].strip() for row in rows[first:]):  # R leaves its row names unnamed
+        names.insert(0, "")
+    if any(names[width:]) or len(names) < width - 1:
+        raise InputError(f"its header has {len(names)} fields but its rows have {width}; is the file cut short?")
+    return TextTable(path, delimiter, width, [*names, ""][:width], numbered[first - 1][1], rows[first:])
+
+
+def _line(text: TextIO) -> str:
+    if len(line := text.readline(MAX_LINE)) == MAX_LINE:
+        raise InputError(f"has a line of over {MAX_LINE:,} characters")
+    return line
+
+
+def _is_blank(line: str) -> bool:
+    return line.startswith("```") or not line.strip()
+
+
+def _split(lines: list[str], delimiter: str) -> list[tuple[int, int, Row]]:
+    """Each row that is not empty, after its first line and the line that follows it."""
+    reader, rows, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " "), [], 0
+    for row in reader:
+        if any(cell.strip() for cell in row):
+            rows.append((start, reader.line_num, row))
+        start = reader.line_num
+    return rows
+
+
+def _find_delimiter(lines: list[str]) -> tuple[str, int]:
+    """The first separator that splits most of the later lines alike, and the number of fields that it gives."""
+    filled = [line for line in lines if line.strip()]
+    if not filled:
+        raise InputError("the file is empty")
+    later = filled[len(filled) // 3 :]
+    for delimiter in DELIMITERS:
+        if sum(delimiter in line for line in later) > len(later) / 2:
+            rows = _split(later, delimiter)
+            if not rows:
+                raise InputError("holds no readings")
+            width = Counter(len(row) for _, _, row in rows).most_common(1)[0][0]
+            if width > 1:
+                return delimiter, width
+    return ",", 1
+
+
+def _find_header(rows: list[Row], width: int) -> tuple[int | None, int]:
+    """The positions of the header, if there is one, and of the first row of data. Titles and units are passed over."""
+    body = [row for row in rows[len(rows) // 2 :] if len(row) == width]
+    used = max((column + 1 for row in body for column, cell in enumerate(row) if cell.strip()), default=1)
+    dated = sum(map(_has_time, body)) > len(body) / 2
+    numeric = [
+        column
+        for column in range(min(width, 50))
+        if sum(looks_like(NUMBER, row[column]) for row in body) > len(body) / 2
+    ]
+
+    def is_data(row: Row) -> bool:
+        if len(row) != width:
+            return False
+        if dated:
+            return _has_time(row) and (not numeric or any(looks_like(NUMBER, cell) for cell in row))
+        cells = [row[column] for column in numeric if not looks_like(MISSING, row[column])]
+        return not numeric or (2 * len(cells) > len(numeric) and all(looks_like(NUMBER, cell) for cell in cells))
+
+    def could_be_header(row: Row) -> bool:
+        filled = [column for column, cell in enumerate(row) if cell.strip()]
+        reaches_the_end = filled[-1] + 1 >= min(used, max(len(row), width - 1))
+        has_words = dated or any(not looks_like(NUMBER, cell) and not looks_like(MISSING, cell) for cell in row)
+        return reaches_the_end and 2 * len(filled) >= used and has_words and not (dated and _has_time(row))
+
+    def merit(position: int) -> tuple[int, int, int]:
+        names = {cell.strip() for cell in rows[position]} - {""}
+        return len(names), sum(not looks_like(NUMBER, name) for name in names), position
+
+    data = next((position for position, row in enumerate(rows) if is_data(row)), len(rows))
+    header = max((position for position in range(data) if could_be_header(rows[position])), key=merit, default=None)
+    above = range(0 if header is None else header + 1, data)  # may hold data with most readings missing
+    if dated:
+        return header, next((at for at in above if len(rows[at]) == width and _has_time(rows[at])), data)
+    if header is not None:
+        return header, header + 1
+    is_title = [not looks_like(NUMBER, rows[at][0]) and not looks_like(MISSING, rows[at][0]) for at in above]
+    return None, next((at for at in above if not is_title[at]), data)
+
+
+def _has_time(row: Row) -> bool:
+    return any(looks_like(DATE, cell) or looks_like(CLOCK, cell) for cell in (*row[:20], *row[20:][-5:]))
