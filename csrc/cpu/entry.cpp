@@ -1,0 +1,43 @@
+// The library's C interface. Compiled for the baseline, it picks among the copies of kernels.cpp.
+#include "../common/problem.h"
+
+#define WEAVER_EXPORT extern "C" __attribute__((visibility("default")))
+
+extern "C" {
+typedef int Level(const WeaverProblem*, int threads);
+Level weaver_run_baseline, weaver_run_avx2, weaver_run_avx512, weaver_run_avx512_bf16;
+}
+
+#ifdef WEAVER_X86_LEVELS
+static Level* const kLevels[] = {weaver_run_baseline, weaver_run_avx2, weaver_run_avx512, weaver_run_avx512_bf16};
+#else
+static Level* const kLevels[] = {weaver_run_baseline};
+#endif
+
+// The highest index into kLevels that this processor runs.
+WEAVER_EXPORT int weaver_cpu_best_level() {
+#ifdef WEAVER_X86_LEVELS
+  if (!(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))) return 0;  // these imply F16C
+  if (!(__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")))
+    return 1;
+  return __builtin_cpu_supports("avx512bf16") ? 3 : 2;
+#else
+  return 0;
+#endif
+}
+
+WEAVER_EXPORT int weaver_cpu_has_openmp() {
+#ifdef _OPENMP
+  return 1;
+#else
+  return 0;
+#endif
+}
+
+// Returns 0, or 1 if scratch memory could not be had. The problem's bytes need no alignment.
+WEAVER_EXPORT int weaver_cpu_run(const void* bytes, int level, int threads) {
+  WeaverProblem problem;
+  __builtin_memcpy(&problem, bytes, sizeof problem);
+  return kLevels[level](&problem, threads);
+}

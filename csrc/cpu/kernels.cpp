@@ -1,0 +1,95 @@
+// Compiled once per instruction level, with WEAVER_LEVEL_ENTRY naming its one external function.
+#include <stdlib.h>
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+#include "gathered.h"
+#include "tiled.h"
+
+namespace {
+
+constexpr i64 kWorkWorthThreads = 200'000;  // multiply-adds; less is done before a second thread has woken
+
+template <WeaverScore score>
+void run_slice(const Slice& slice) {
+  const Plan& plan = slice.plan;
+  const TeamScratch& shared = slice.shared;
+  const Range queries = slice.team.share(plan.queries), keys = slice.team.share(plan.keys);
+
+  pack_side<score>(slice, shared.query, plan.q, queries);
+  pack_side<score>(slice, shared.key, plan.k, keys);
+  if (!plan.scores_only) pack_values(slice, keys);
+  if (kHasPairs && plan.paired) pair_values(slice, keys);
+  if (plan.pass == kAttentionBackward)
+    for_blocks(queries, plan.stage_nodes, [&](Range block) {
+      read_nodes(slice, shared.d_out.from(block.begin), plan.d_out, block, plan.out_steps, plan.width);
+    });
+  slice.team.wait();
+
+  if (plan.scores_only) plan.backward ? scores_backward(slice) : scores_forward(slice);
+  else if (plan.gathered) plan.backward ? gathered_backward<score>(slice) : gathered_forward<score>(slice);
+  else plan.backward ? tiled_backward<score>(slice) : tiled_forward<score>(slice);
+
+  if (plan.backward) {
+    unpack_side_gradient<score>(slice, shared.query, plan.d_q, queries);
+    unpack_side_gradient<score>(slice, shared.key, plan.d_k, keys);
+    if (!plan.scores_only) unpack_value_gradients(slice, keys);
+  }
+  slice.team.wait();
+}
+
+void run_slices(const Plan& plan, Range indices, Team team, const TeamScratch& shared, const ThreadScratch& local) {
+  static constexpr void (*kByScore[])(const Slice&) = {run_slice<kTanimoto>, run_slice<kSoftmax>, run_slice<kDot>,
+                                                       run_slice<kCosine>};
+  for (i64 index = indices.begin; index < indices.end; ++index) {
+    const i64 outer = index / plan.heads;
+    kByScore[plan.score]({plan, team, shared, local, index, outer / plan.slices, outer % plan.slices, index % plan.heads});
+  }
+}
+
+Team all_threads() {
+#ifdef _OPENMP
+  return {omp_get_thread_num(), omp_get_num_threads()};
+#else
+  return {0, 1};
+#endif
+}
+
+}  // namespace
+
+// Each thread takes whole slices. If some are left over and they are large, all threads then share each of them.
+extern "C" int WEAVER_LEVEL_ENTRY(const WeaverProblem* problem, int threads) {
+  const Plan plan(*problem);
+  const i64 slices = plan.batch * plan.slices * plan.heads;
+  const double pairs = plan.gathered ? plan.mask.edges : double(plan.queries) * plan.keys;
+  if (slices * (pairs + plan.keys * plan.steps) * (plan.depth + plan.columns) < kWorkWorthThreads) threads = 1;
+
+  Arena per_team{nullptr}, per_thread{nullptr};
+  TeamScratch(per_team, plan, threads), ThreadScratch(per_thread, plan);
+  const i64 teams = smaller(threads, slices);
+  float* const memory = (float*)aligned_alloc(64, sizeof(float) * (teams * per_team.used + threads * per_thread.used));
+  if (!memory) return 1;
+
+#ifdef _OPENMP
+#pragma omp parallel num_threads(threads) if (threads > 1)
+#endif
+  {
+    const Team all = all_threads();
+    const auto team_scratch = [&](int team) {
+      Arena arena{memory + team * per_team.used};
+      return TeamScratch(arena, plan, threads);
+    };
+    Arena own{memory + teams * per_team.used + all.rank * per_thread.used};
+    const ThreadScratch local(own, plan);
+    const i64 alone = plan.shareable() ? slices - slices % all.size : slices;
+    if (all.rank < alone) run_slices(plan, all.share(alone, 1, all.rank), {0, 1}, team_scratch(all.rank), local);
+    if (alone < slices) {
+      all.wait();
+      run_slices(plan, {alone, slices}, all, team_scratch(0), local);
+    }
+  }
+  free(memory);
+  return 0;
+}

@@ -1,0 +1,127 @@
+// Moving a slice between the caller's tensors and scratch. The temporal factor is applied on the way.
+#pragma once
+
+#include "../common/score_rules.h"
+#include "slice.h"
+
+namespace {
+
+template <WeaverScore score>
+using Rule = weaver::Rule<score, VectorMath>;
+
+template <WeaverScore score>
+constexpr bool kUsesNorms = score == kTanimoto || score == kCosine;
+
+// Step i of each node goes to columns [i * width, (i + 1) * width) of `to`, whose row 0 is the first of `nodes`.
+void read_nodes(const Slice& slice, Matrix to, const WeaverTensor& x, Range nodes, i64 steps, i64 width) {
+  if (steps == 1)
+    return slice.visit(x, 0, [&](auto rows) { copy_rows<true>(to, rows.from(nodes.begin), nodes.size(), width); });
+  for (i64 row = 0; row < nodes.size(); ++row) store(to[row] + padded(steps * width) - kLanes, Vec{});
+  for (i64 step = 0; step < steps; ++step)
+    slice.visit(x, step,
+                [&](auto rows) { copy_rows(to.from(0, step * width), rows.from(nodes.begin), nodes.size(), width); });
+}
+
+void write_nodes(const Slice& slice, const WeaverTensor& x, Matrix from, Range nodes, i64 steps, i64 width) {
+  for (i64 step = 0; step < steps; ++step)
+    slice.visit(x, step,
+                [&](auto rows) { copy_rows(rows.from(nodes.begin), from.from(0, step * width), nodes.size(), width); });
+}
+
+template <WeaverScore score>
+void pack_side(const Slice& slice, const Side& side, const WeaverTensor& x, Range nodes) {
+  const Plan& plan = slice.plan;
+  read_nodes(slice, side.rows.from(nodes.begin), x, nodes, 1, plan.depth);
+  if constexpr (kUsesNorms<score>)
+    for_blocks(nodes, kLanes, [&](Range block) {
+      const Matrix rows = side.rows.from(block.begin);
+      const Vec squared_norms = row_dots(rows, rows, block.size(), plan.depth);
+      store(side.terms + block.begin, Rule<score>::norm_term(squared_norms, float(plan.eps)));
+    });
+}
+
+// Adds the part of the gradient that came through the norms.
+template <WeaverScore score>
+void unpack_side_gradient(const Slice& slice, const Side& side, const WeaverTensor& x, Range nodes) {
+  const i64 depth = slice.plan.depth;
+  if constexpr (kUsesNorms<score>)
+    for (i64 node = nodes.begin; node < nodes.end; ++node)
+      for (i64 column = 0; column < depth; column += kLanes) {
+        float* gradient = side.d_rows[node] + column;
+        store(gradient, load(gradient) + 2 * side.d_norms[node] * load(side.rows[node] + column));
+      }
+  write_nodes(slice, x, side.d_rows.from(nodes.begin), nodes, 1, depth);
+}
+
+// A stage holds a few nodes with one row per step, so that the temporal step is a matrix product.
+WEAVER_INLINE Matrix stage_nodes(Matrix stage, i64 step, i64 width) { return {stage[step], width}; }
+
+WEAVER_INLINE i64 temporal_offset(const Slice& slice) {
+  return (slice.batch * slice.plan.heads + slice.head) * slice.plan.out_steps * slice.plan.steps;
+}
+
+WEAVER_INLINE Matrix temporal_factor(const Slice& slice) {
+  return {const_cast<float*>(slice.plan.temporal) + temporal_offset(slice), slice.plan.steps};
+}
+
+void stage_v(const Slice& slice, Range nodes) {
+  const Plan& plan = slice.plan;
+  for (i64 step = 0; step < plan.steps; ++step)
+    slice.visit(plan.v, step, [&](auto rows) {
+      copy_rows(stage_nodes(slice.local.v_stage, step, plan.width), rows.from(nodes.begin), nodes.size(), plan.width);
+    });
+}
+
+// u = temporal @ v.
+void pack_values(const Slice& slice, Range nodes) {
+  const Plan& plan = slice.plan;
+  const ThreadScratch& local = slice.local;
+  const Matrix u = slice.shared.u;
+  if (!plan.temporal) return read_nodes(slice, u.from(nodes.begin), plan.v, nodes, plan.steps, plan.width);
+  for_blocks(nodes, plan.stage_nodes, [&](Range block) {
+    stage_v(slice, block);
+    multiply<kAsIs>(local.u_stage, temporal_factor(slice), local.v_stage,
+                    {plan.out_steps, block.size() * plan.width, plan.steps});
+    for (i64 node = block.begin; node < block.end; ++node) store(u[node] + padded(plan.columns) - kLanes, Vec{});
+    for (i64 step = 0; step < plan.out_steps; ++step)
+      copy_rows(u.from(block.begin, step * plan.width), stage_nodes(local.u_stage, step, plan.width), block.size(),
+                plan.width);
+  });
+}
+
+// d_v = temporal^T @ d_u and d_temporal = d_u @ v^T. The whole team calls it, each member with its own nodes.
+void unpack_value_gradients(const Slice& slice, Range nodes) {
+  const Plan& plan = slice.plan;
+  const ThreadScratch& local = slice.local;
+  const Matrix d_u = slice.shared.d_u, parts = slice.shared.d_temporal;
+  if (!plan.temporal) return write_nodes(slice, plan.d_v, d_u.from(nodes.begin), nodes, plan.steps, plan.width);
+
+  const Matrix part = parts.from(slice.team.rank * plan.out_steps);
+  clear(part.data, plan.out_steps * part.stride);
+  for_blocks(nodes, plan.stage_nodes, [&](Range block) {
+    const i64 length = block.size() * plan.width;
+    for (i64 step = 0; step < plan.out_steps; ++step)
+      copy_rows(stage_nodes(local.u_stage, step, plan.width), d_u.from(block.begin, step * plan.width), block.size(),
+                plan.width);
+    stage_v(slice, block);
+    transpose(local.v_stage_transposed, local.v_stage, plan.steps, length);
+    multiply<kAsIs>(part, local.u_stage, local.v_stage_transposed, {plan.out_steps, plan.steps, length}, true);
+    multiply<kTransposed>(local.v_stage, temporal_factor(slice), local.u_stage, {plan.steps, length, plan.out_steps});
+    for (i64 step = 0; step < plan.steps; ++step)
+      slice.visit(plan.d_v, step, [&](auto rows) {
+        copy_rows(rows.from(block.begin), stage_nodes(local.v_stage, step, plan.width), block.size(), plan.width);
+      });
+  });
+
+  slice.team.wait();
+  if (slice.team.rank > 0) return;
+  const Matrix total{plan.d_temporal + temporal_offset(slice), plan.steps};
+  for (i64 step = 0; step < plan.out_steps; ++step)
+    for (i64 column = 0; column < plan.steps; column += kLanes) {
+      Vec sum{};
+      for (int rank = 0; rank < slice.team.size; ++rank) sum += load(parts[rank * plan.out_steps + step] + column);
+      store(total[step] + column, sum, plan.steps - column);
+    }
+}
+
+}  // namespace

@@ -1,0 +1,136 @@
+// Vectors of the instruction level being compiled.
+//
+// Everything in csrc/cpu's headers has internal linkage and calls no inline function of the standard library. The
+// linker therefore cannot hand one level's copy of a function to another.
+#pragma once
+
+#include <stdint.h>
+
+#include <utility>  // integer_sequence only
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
+
+#define WEAVER_INLINE inline __attribute__((always_inline))
+#define WEAVER_UNROLL _Pragma("GCC unroll 16")
+
+namespace {
+
+using i64 = int64_t;
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 16;
+#elif defined(__AVX2__)
+constexpr int kLanes = 8;
+#else
+constexpr int kLanes = 4;
+#endif
+
+typedef float Vec __attribute__((vector_size(4 * kLanes)));
+typedef uint32_t Bits __attribute__((vector_size(4 * kLanes)));
+typedef float UnalignedVec __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+using EveryLane = std::make_integer_sequence<int, kLanes>;
+
+constexpr float kInfinity = __builtin_inff();
+
+constexpr i64 smaller(i64 a, i64 b) { return a < b ? a : b; }
+constexpr i64 larger(i64 a, i64 b) { return a > b ? a : b; }
+constexpr i64 divide_up(i64 a, i64 b) { return (a + b - 1) / b; }
+constexpr i64 vectors_for(i64 floats) { return uint64_t(floats + kLanes - 1) / kLanes; }
+constexpr i64 padded(i64 floats) { return vectors_for(floats) * kLanes; }
+
+WEAVER_INLINE Vec splat(float x) { return x - Vec{}; }
+WEAVER_INLINE Vec load(const float* from) { return *(const UnalignedVec*)from; }
+WEAVER_INLINE void store(float* to, Vec x) { *(UnalignedVec*)to = x; }
+WEAVER_INLINE Vec maximum(Vec a, Vec b) { return a > b ? a : b; }
+
+template <int... lane>
+WEAVER_INLINE Bits lane_bits(std::integer_sequence<int, lane...>) {
+  return Bits{1u << lane...};
+}
+
+// Lane i of `x` where bit i is set, and of `otherwise` elsewhere.
+WEAVER_INLINE Vec where(uint32_t bits, Vec x, Vec otherwise) {
+#if defined(__AVX512F__)
+  return _mm512_mask_mov_ps(otherwise, bits, x);
+#else
+  return (lane_bits(EveryLane{}) & bits) != 0 ? x : otherwise;
+#endif
+}
+
+WEAVER_INLINE uint32_t first_lanes(i64 count) { return (1u << smaller(count, kLanes)) - 1; }
+
+// One butterfly step on blocks of `span` lanes: the even blocks of a and b, interleaved, or the odd ones.
+template <int span, bool odd, int... lane>
+WEAVER_INLINE Vec interleave(Vec a, Vec b, std::integer_sequence<int, lane...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, (lane + (lane & span ? kLanes - span : 0) + odd * span)...);
+#else
+  return __builtin_shuffle(a, b, Bits{(lane + (lane & span ? kLanes - span : 0) + odd * span)...});
+#endif
+}
+template <int span>
+WEAVER_INLINE Vec even_blocks(Vec a, Vec b) {
+  return interleave<span, false>(a, b, EveryLane{});
+}
+template <int span>
+WEAVER_INLINE Vec odd_blocks(Vec a, Vec b) {
+  return interleave<span, true>(a, b, EveryLane{});
+}
+
+template <int span = kLanes / 2>
+WEAVER_INLINE void transpose(Vec (&rows)[kLanes]) {
+  WEAVER_UNROLL for (int i = 0; i < kLanes; ++i) {
+    if (i & span) continue;
+    const Vec a = rows[i], b = rows[i + span];
+    rows[i] = even_blocks<span>(a, b);
+    rows[i + span] = odd_blocks<span>(a, b);
+  }
+  if constexpr (span > 1) transpose<span / 2>(rows);
+}
+
+// Lane i is the sum of rows[i], which is used up.
+template <int span = kLanes / 2>
+WEAVER_INLINE Vec row_sums(Vec (&rows)[kLanes]) {
+  WEAVER_UNROLL for (int i = 0; i < span; ++i)
+    rows[i] = even_blocks<span>(rows[i], rows[i + span]) + odd_blocks<span>(rows[i], rows[i + span]);
+  if constexpr (span > 1) return row_sums<span / 2>(rows);
+  else return rows[0];
+}
+
+// The sum, or the maximum, of all lanes, in every lane.
+template <int span = kLanes / 2>
+WEAVER_INLINE Vec lane_sum(Vec x) {
+  if constexpr (span > 0) return lane_sum<span / 2>(even_blocks<span>(x, x) + odd_blocks<span>(x, x));
+  else return x;
+}
+template <int span = kLanes / 2>
+WEAVER_INLINE Vec lane_maximum(Vec x) {
+  if constexpr (span > 0) return lane_maximum<span / 2>(maximum(even_blocks<span>(x, x), odd_blocks<span>(x, x)));
+  else return x;
+}
+
+// 2^x for x < 128. It is exactly 0 below -100, which keeps slow subnormals out of later products; NaN stays NaN.
+WEAVER_INLINE Vec power_of_two(Vec x) {
+  constexpr float kRounder = 3 << 22;  // adding it leaves the nearest integer in the low bits
+  constexpr float kTaylor[] = {1.5252734e-5f, 1.5403530e-4f, 1.3333558e-3f, 9.6181291e-3f,
+                               5.5504109e-2f, 2.4022651e-1f, 6.9314718e-1f, 1.f};  // ln(2)^n / n!
+  const Vec rounded = x + kRounder, fraction = x - (rounded - kRounder);
+  Vec power = splat(kTaylor[0]);
+  WEAVER_UNROLL for (int n = 1; n < 8; ++n) power = power * fraction + kTaylor[n];
+  return x < -100.f ? Vec{} : power * (Vec)(((Bits)rounded + 127) << 23);
+}
+
+struct VectorMath {
+  static WEAVER_INLINE Vec reciprocal(Vec x) { return 1.f / x; }
+  static WEAVER_INLINE Vec inverse_sqrt(Vec x) {
+    WEAVER_UNROLL for (int lane = 0; lane < kLanes; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
+    return 1.f / x;
+  }
+};
+
+// 1/x, but 0 for the empty sum of a row with no allowed key.
+WEAVER_INLINE Vec reciprocal_or_zero(Vec x) { return x == 0.f ? Vec{} : 1.f / x; }
+
+}  // namespace

@@ -1,0 +1,161 @@
+// A slice is one (batch, slice, head). It is packed into float32 scratch, worked on there, and unpacked.
+#pragma once
+
+#include "../common/problem.h"
+#include "gemm.h"
+
+namespace {
+
+constexpr float kLog2E = 1.44269504f;  // softmax works in base 2
+
+struct Range {
+  i64 begin, end;
+  i64 size() const { return end - begin; }
+};
+
+// Calls f on consecutive pieces of at most `size`.
+template <class F>
+WEAVER_INLINE void for_blocks(Range range, i64 size, F f) {
+  for (i64 begin = range.begin; begin < range.end; begin += size) f(Range{begin, smaller(begin + size, range.end)});
+}
+
+// The threads that share a slice: one, or all of them.
+struct Team {
+  int rank, size;
+
+  // Part `part` of `size` nearly equal ones, cut at multiples of `unit`. Any empty parts come last.
+  WEAVER_INLINE Range share(i64 count, i64 unit, int part) const {
+    if (size == 1) return {0, count};
+    const i64 units = divide_up(count, unit);
+    const auto start = [&](i64 i) { return smaller(count, unit * (i * (units / size) + smaller(i, units % size))); };
+    return {start(part), start(part + 1)};
+  }
+  WEAVER_INLINE Range share(i64 count) const { return share(count, kLanes, rank); }
+
+  WEAVER_INLINE void wait() const {
+    if (size == 1) return;
+#ifdef _OPENMP
+#pragma omp barrier
+#endif
+  }
+};
+
+// What follows from a problem's sizes.
+struct Plan : WeaverProblem {
+  static constexpr i64 kKeysPerTile = 256;
+  // Per pair, gathering costs about this many times as much as a tile.
+  static constexpr i64 kGatherCost = 4;
+
+  bool scores_only, backward, gathered, paired;
+  i64 columns;                 // of u and out: out_steps * width
+  i64 query_block, key_block;  // of a tile, whose rows are keys and whose lanes are queries
+  i64 stage_nodes;             // how many nodes pass through the temporal step at once
+
+  explicit Plan(const WeaverProblem& problem) : WeaverProblem(problem) {
+    scores_only = pass == kScoresForward || pass == kScoresBackward;
+    backward = pass == kAttentionBackward || pass == kScoresBackward;
+    if (scores_only) {  // The score is symmetric. With the roles swapped, a tile's rows are the output's.
+      queries = problem.keys, q = problem.k, d_q = problem.d_k;
+      keys = problem.queries, k = problem.q, d_k = problem.d_q;
+    }
+    gathered = mask.row_offsets && (!mask.words || mask.edges * kGatherCost < queries * keys);
+    columns = out_steps * width;
+    paired = kHasPairs && dtype == kBFloat16 && !gathered && columns >= 32 && keys >= 32;
+    query_block = smaller(scores_only ? 256 : 64, padded(queries));
+    const i64 tiles = divide_up(keys, scores_only ? 36 : kKeysPerTile);
+    key_block = tiles == 1 ? keys : divide_up(keys, tiles * kMostRows) * kMostRows;
+    stage_nodes = larger(1, 256 / larger(1, width));
+  }
+
+  // Softmax then needs nothing saved by the forward pass.
+  bool whole_rows() const { return gathered || keys <= key_block; }
+  // Smaller slices are left to one thread each.
+  bool shareable() const { return keys > kKeysPerTile; }
+};
+
+// Hands out pieces of one allocation; with a null start it only measures.
+struct Arena {
+  float* start;
+  i64 used = 0;
+
+  float* floats(i64 count) {
+    float* piece = start ? start + used : nullptr;
+    used += divide_up(count, 16) * 16;  // cache lines
+    return piece;
+  }
+  Matrix matrix(i64 rows, i64 width) {
+    // Rows a large power of two apart would share too few cache sets.
+    const i64 stride = padded(width) + (padded(width) % 64 == 0 && padded(width) % 192 != 0 ? 16 : 0);
+    return {floats(rows * stride), stride};
+  }
+};
+
+struct Side {   // the queries, or the keys
+  Matrix rows;  // (nodes, depth)
+  float* terms;  // each row's Rule::norm_term
+  Matrix d_rows;
+  float* d_norms;  // the gradient of each squared norm
+
+  Side(Arena& arena, const Plan& plan, i64 nodes)
+      : rows(arena.matrix(nodes, plan.depth)),
+        terms(arena.floats(nodes)),
+        d_rows(arena.matrix(plan.backward * nodes, plan.depth)),
+        d_norms(arena.floats(plan.backward * nodes)) {}
+};
+
+struct TeamScratch {
+  Side query, key;
+  Matrix u, d_u, d_out;                           // (nodes, columns)
+  float *edge_weights, *edge_grads, *edge_terms;  // gathered only
+  Matrix d_temporal;                              // (threads * out_steps, steps): each member's part of the sum
+
+  TeamScratch(Arena& arena, const Plan& plan, int threads)
+      : query(arena, plan, plan.queries),
+        key(arena, plan, plan.keys),
+        u(arena.matrix(plan.keys, plan.columns)),
+        d_u(arena.matrix(plan.backward * plan.keys, plan.columns)),
+        d_out(arena.matrix(plan.backward * plan.queries, plan.columns)),
+        edge_weights(arena.floats(plan.gathered * plan.mask.edges)),
+        edge_grads(arena.floats(plan.gathered * plan.backward * plan.mask.edges)),
+        edge_terms(arena.floats(plan.gathered * (plan.score != kSoftmax) * plan.mask.edges)),
+        d_temporal(arena.matrix(plan.backward * threads * plan.out_steps, plan.steps)) {}
+};
+
+struct ThreadScratch {
+  Matrix q_transposed, d_out_transposed;  // (depth or columns, query_block)
+  Matrix weights, grads;                  // tiles: (key_block, query_block)
+  Matrix out;                             // (query_block, columns)
+  Matrix v_stage, u_stage;                // (steps or out_steps, stage_nodes * width)
+  Matrix v_stage_transposed;
+
+  ThreadScratch(Arena& arena, const Plan& plan)
+      : q_transposed(arena.matrix(padded(plan.depth), plan.query_block)),
+        d_out_transposed(arena.matrix(plan.backward * padded(plan.columns), plan.query_block)),
+        weights(arena.matrix(plan.key_block, plan.query_block)),
+        grads(arena.matrix(plan.backward * plan.key_block, plan.query_block)),
+        out(arena.matrix(plan.query_block, plan.columns)),
+        v_stage(arena.matrix(plan.steps, plan.stage_nodes * plan.width)),
+        u_stage(arena.matrix(plan.out_steps, plan.stage_nodes * plan.width)),
+        v_stage_transposed(arena.matrix(plan.backward * padded(plan.stage_nodes * plan.width), plan.steps)) {}
+};
+
+struct Slice {
+  const Plan& plan;
+  Team team;
+  const TeamScratch& shared;
+  const ThreadScratch& local;
+  i64 index, batch, slice, head;
+
+  // Calls f with this slice's nodes of a tensor at one step, as Rows of the problem's dtype.
+  template <class F>
+  WEAVER_INLINE void visit(const WeaverTensor& x, i64 step, F f) const {
+    const i64 offset = batch * x.batch + slice * x.slice + head * x.head + step * x.step;
+    if (plan.dtype == kFloat32) f(Rows<float>{(float*)x.data + offset, x.node});
+    else if (plan.dtype == kBFloat16) f(Rows<BFloat16>{(BFloat16*)x.data + offset, x.node});
+    else f(Rows<Float16>{(Float16*)x.data + offset, x.node});
+  }
+
+  float* log_sum_exp() const { return plan.log_sum_exp + index * plan.queries; }
+};
+
+}  // namespace

@@ -1,0 +1,186 @@
+// The tiled family: every pair is visited, and its score lives only in a tile.
+#pragma once
+
+#include "tile.h"
+
+namespace {
+
+constexpr i64 kMostQueries = 64;  // in an attention tile
+
+void transpose_queries(const Slice& slice, Range queries) {
+  transpose(slice.local.q_transposed, slice.shared.query.rows.from(queries.begin), queries.size(), slice.plan.depth);
+}
+
+// Softmax over keys that arrive a tile at a time. The weights stay unnormalised until the last.
+class RunningSoftmax {
+  Vec top_[kMostQueries / kLanes], sum_[kMostQueries / kLanes];
+
+  static WEAVER_INLINE void scale_outputs(const Slice& slice, i64 lane, i64 queries, Vec factors) {
+    const Matrix out = slice.local.out.from(lane);
+    const i64 columns = slice.plan.columns;
+    for (i64 i = 0; i < smaller(kLanes, queries - lane); ++i) scale_row(out[i], columns, factors[i]);
+  }
+
+ public:
+  WEAVER_INLINE void add(const Tile& tile) {
+    const bool first = tile.keys.begin == 0;
+    for (i64 lane = 0, v = 0; lane < tile.queries.size(); lane += kLanes, ++v) {
+      const Vec top = tile.to_logits(lane, first ? splat(kLowest) : top_[v]);
+      Vec sum = tile.exponentiate(lane, top);
+      if (!first) {
+        const Vec shrink = power_of_two(top_[v] - top);
+        scale_outputs(tile.slice, lane, tile.queries.size(), shrink);
+        sum += sum_[v] * shrink;
+      }
+      top_[v] = top, sum_[v] = sum;
+    }
+  }
+
+  WEAVER_INLINE void finish(const Slice& slice, Range queries) {
+    for (i64 lane = 0, v = 0; lane < queries.size(); lane += kLanes, ++v) {
+      scale_outputs(slice, lane, queries.size(), reciprocal_or_zero(sum_[v]));
+      Vec saved{};
+      if (!slice.plan.whole_rows())
+        for (int i = 0; i < kLanes; ++i) saved[i] = sum_[v][i] == 0 ? 0 : top_[v][i] + __builtin_log2f(sum_[v][i]);
+      store(slice.log_sum_exp() + queries.begin + lane, saved, queries.size() - lane);
+    }
+  }
+};
+
+// Readies packed values for the products below.
+void pair_values(const Slice& slice, Range keys) {
+  const Matrix u = slice.shared.u.from(keys.begin);
+  if (slice.plan.backward) pair_columns(u, keys.size(), slice.plan.columns);
+  else pair_rows(row_pairs(u), u, keys.size(), slice.plan.columns);
+}
+
+template <WeaverScore score>
+void tiled_forward(const Slice& slice) {
+  const Plan& plan = slice.plan;
+  const Matrix weights = slice.local.weights, out = slice.local.out;
+  for_blocks(slice.team.share(plan.queries), plan.query_block, [&](Range queries) {
+    transpose_queries(slice, queries);
+    RunningSoftmax softmax;
+    for_blocks({0, plan.keys}, plan.key_block, [&](Range keys) {
+      const Tile tile{slice, queries, keys};
+      tile.compute_dots();
+      if constexpr (score == kSoftmax) softmax.add(tile);
+      else tile.apply_rule<score, false>();
+      const Matrix u = slice.shared.u.from(keys.begin);
+      const Extent extent{queries.size(), plan.columns, keys.size()};
+      if (kHasPairs && plan.paired) {
+        pair_rows(row_pairs(weights), weights, keys.size(), queries.size());
+        multiply<kTransposed, kPairs>(out, row_pairs(weights), row_pairs(u), extent, keys.begin > 0);
+      } else {
+        multiply<kTransposed>(out, weights, u, extent, keys.begin > 0);
+      }
+    });
+    if constexpr (score == kSoftmax) softmax.finish(slice, queries);
+    write_nodes(slice, plan.out, out, queries, plan.out_steps, plan.width);
+  });
+}
+
+// One pass gives the gradients of both sides. Each member of the team keeps its own keys and takes every share of the
+// queries in turn, so no two ever add to the same sum, and the order of the sums is fixed.
+template <class F>
+WEAVER_INLINE void for_backward_blocks(const Slice& slice, F f) {
+  const Plan& plan = slice.plan;
+  const Team team = slice.team;
+  const auto clear_side = [](const Side& side, Range nodes) {
+    clear(side.d_rows[nodes.begin], nodes.size() * side.d_rows.stride);
+    clear(side.d_norms + nodes.begin, nodes.size());
+  };
+  const Range keys = team.share(plan.keys);
+  clear_side(slice.shared.query, team.share(plan.queries));
+  clear_side(slice.shared.key, keys);
+  clear(slice.shared.d_u[keys.begin], keys.size() * slice.shared.d_u.stride);
+  for (int turn = 0; turn < team.size; ++turn) {
+    for_blocks(team.share(plan.queries, kLanes, (team.rank + turn) % team.size), plan.query_block, [&](Range queries) {
+      transpose_queries(slice, queries);
+      f(queries, keys);
+    });
+    team.wait();
+  }
+}
+
+// From the dots' gradients in `grads`.
+void add_side_gradients(const Tile& tile) {
+  const Side &query = tile.slice.shared.query, &key = tile.slice.shared.key;
+  const Range queries = tile.queries, keys = tile.keys;
+  const Matrix grads = tile.slice.local.grads;
+  const i64 depth = tile.slice.plan.depth;
+  multiply<kAsIs>(key.d_rows.from(keys.begin), grads, query.rows.from(queries.begin),
+                  {keys.size(), depth, queries.size()}, true);
+  multiply<kTransposed>(query.d_rows.from(queries.begin), grads, key.rows.from(keys.begin),
+                        {queries.size(), depth, keys.size()}, true);
+}
+
+template <WeaverScore score>
+void tiled_backward(const Slice& slice) {
+  const Plan& plan = slice.plan;
+  const ThreadScratch& local = slice.local;
+  const bool paired = kHasPairs && plan.paired;
+  for_backward_blocks(slice, [&](Range queries, Range own_keys) {
+    const Matrix d_out = slice.shared.d_out.from(queries.begin);
+    transpose(local.d_out_transposed, d_out, queries.size(), plan.columns);
+    float mean_grads[kMostQueries];
+    if (score == kSoftmax && !plan.whole_rows()) {
+      read_nodes(slice, local.out, plan.out, queries, plan.out_steps, plan.width);
+      for (i64 lane = 0; lane < queries.size(); lane += kLanes)
+        store(mean_grads + lane, row_dots(d_out.from(lane), local.out.from(lane), queries.size() - lane, plan.columns));
+    }
+    if (paired) {
+      pair_rows(local.d_out_transposed, local.d_out_transposed, plan.columns, queries.size());
+      pair_rows(local.out, d_out, queries.size(), plan.columns);
+    }
+    for_blocks(own_keys, plan.key_block, [&](Range keys) {
+      const Tile tile{slice, queries, keys};
+      const Matrix u = slice.shared.u.from(keys.begin), d_u = slice.shared.d_u.from(keys.begin);
+      const Extent of_grads{keys.size(), queries.size(), plan.columns}, of_d_u{keys.size(), plan.columns, queries.size()};
+      if (paired) multiply<kAsIs, kPairs>(local.grads, u, local.d_out_transposed, of_grads);
+      else multiply<kAsIs>(local.grads, u, local.d_out_transposed, of_grads);
+      tile.compute_dots();
+      if constexpr (score == kSoftmax) tile.softmax_backward(mean_grads);
+      else tile.apply_rule<score, true>();
+      add_side_gradients(tile);
+      if (paired) {
+        pair_columns(local.weights, keys.size(), queries.size());
+        multiply<kAsIs, kPairs>(d_u, local.weights, local.out, of_d_u, true);
+      } else {
+        multiply<kAsIs>(d_u, local.weights, d_out, of_d_u, true);
+      }
+    });
+  });
+}
+
+// The score stage alone, written out.
+void scores_forward(const Slice& slice) {
+  const Plan& plan = slice.plan;
+  for_blocks({0, plan.queries}, plan.query_block, [&](Range queries) {
+    transpose_queries(slice, queries);
+    for_blocks(slice.team.share(plan.keys), plan.key_block, [&](Range keys) {
+      const Tile tile{slice, queries, keys};
+      tile.compute_dots();
+      tile.apply_rule<kTanimoto, false>();
+      slice.visit(plan.out, 0, [&](auto out) {
+        copy_rows(out.from(keys.begin, queries.begin), slice.local.weights, keys.size(), queries.size());
+      });
+    });
+  });
+}
+
+void scores_backward(const Slice& slice) {
+  for_backward_blocks(slice, [&](Range queries, Range own_keys) {
+    for_blocks(own_keys, slice.plan.key_block, [&](Range keys) {
+      const Tile tile{slice, queries, keys};
+      slice.visit(slice.plan.d_out, 0, [&](auto d_out) {
+        copy_rows<true>(slice.local.grads, d_out.from(keys.begin, queries.begin), keys.size(), queries.size());
+      });
+      tile.compute_dots();
+      tile.apply_rule<kTanimoto, true>();
+      add_side_gradients(tile);
+    });
+  });
+}
+
+}  // namespace
