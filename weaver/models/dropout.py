@@ -7,15 +7,15 @@ from torch.nn import functional as F
 LEVELS = 256
 
 
-@torch.library.custom_op("weaver_models::random_bytes", mutates_args=(), tags=torch.Tag.nondeterministic_seeded)
-def _random_bytes(like: Tensor) -> Tensor:
-    """Uniform uint8 of the same shape. An op, so that compiled code draws them from torch's generator too."""
+@torch.library.custom_op("weaver_models::kept", mutates_args=(), tags=torch.Tag.nondeterministic_seeded)
+def _kept(like: Tensor, dropped: int) -> Tensor:
+    """Random uint8 flags, 0 in `dropped` of 256 cases. An op, so that compiled code draws the same ones."""
     words = torch.empty(-(-like.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
-    return words.view(torch.uint8)[: like.numel()].view(like.shape)
+    return words.view(torch.uint8)[: like.numel()].view(like.shape).ge_(dropped)
 
 
-@_random_bytes.register_fake
-def _(like: Tensor) -> Tensor:
+@_kept.register_fake
+def _(like: Tensor, dropped: int) -> Tensor:
     return like.new_empty(like.shape, dtype=torch.uint8)
 
 
@@ -37,5 +37,4 @@ class Dropout(nn.Module):
             return x
         if x.device.type != "cpu":
             return F.dropout(x, self.dropped / LEVELS)
-        keep = (_random_bytes(x.detach()) >= self.dropped).to(x.dtype)
-        return x * keep * (LEVELS / (LEVELS - self.dropped))
+        return x * _kept(x.detach(), self.dropped).to(x.dtype) * (LEVELS / (LEVELS - self.dropped))

@@ -185,7 +185,8 @@ class Weaver(Forecaster):
         if self.dictionary is not None:
             phases = self.dictionary(history)
             features = torch.cat([features.to(phases.dtype), phases], dim=-1)
-        state = F.glu(self.lift(features))
+        value, gate = (F.linear(features, weight) for weight in self.lift.weight.chunk(2))  # two contiguous halves
+        state = value * gate.sigmoid()
         when: Tensor = self.step_embedding
         if self.calendar is not None:
             clock, day = self.calendar(time_of_day, weekday, self.task.history)

@@ -13,9 +13,14 @@ def require_positive(**sizes: int) -> None:
             raise ValueError(f"{name} must be at least 1, not {size}")
 
 
+def stored_by_node(x: Tensor) -> bool:
+    """Whether x (B, P, N, E) is a transposed view of (B, N, P, E)."""
+    return x.stride(1) < x.stride(2)
+
+
 def in_memory_order(linear: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """`linear(x)`. Where x (B, P, N, E) is stored node by node, so is the result, and nothing is copied."""
-    if x.ndim == 4 and x.stride(1) < x.stride(2):
+    """`linear(x)`. Where x is stored node by node, so is the result, and nothing is copied."""
+    if stored_by_node(x):
         return linear(x.transpose(1, 2)).transpose(1, 2)
     return linear(x)
 

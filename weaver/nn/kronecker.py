@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from weaver.nn._layer import in_memory_order, require_positive
+from weaver.nn._layer import in_memory_order, require_positive, stored_by_node
 from weaver.nn._masked import MaskedLayer
 from weaver_kernels import SCORES, SpatialMask, factor_scores, kronecker_attention
 
@@ -111,8 +111,14 @@ class KroneckerAttention(MaskedLayer):
 
     def _queries_and_keys(self, x: Tensor, step_code: Tensor | None, node_code: Tensor | None) -> tuple[Tensor, ...]:
         self._check_input(x)
-        temporal = self.temporal_proj(self._join(x.mean(2), step_code, "step_code"))
-        spatial = self.spatial_proj(self._join(x.mean(1), node_code, "node_code"))
+        # A mean's gradient is laid out in the order of its axes, and adding tensors of unlike layout is slow.
+        if stored_by_node(x):
+            by_node = x.transpose(1, 2)
+            over_nodes, over_steps = by_node.mean(1), by_node.mean(2)
+        else:
+            over_nodes, over_steps = x.mean(2), x.mean(1)
+        temporal = self.temporal_proj(self._join(over_nodes, step_code, "step_code"))
+        spatial = self.spatial_proj(self._join(over_steps, node_code, "node_code"))
         return *self._split_heads(temporal, 2), *self._split_heads(spatial, 2)
 
     def _join(self, average: Tensor, code: Tensor | None, name: str) -> Tensor:
