@@ -1,0 +1,166 @@
+"""The operators as an expert would write them in plain PyTorch.
+
+Unlike the `torch` backend, these keep 16-bit scores in 16 bits, which is less accurate and faster.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from weaver_kernels import SpatialMask
+from weaver_kernels.plain.scores import squared_norms, unit_vectors
+
+EPS = 1e-6
+# Applies a spatial factor: q, k (B,N,H,D) and u (B,P,N,H,Dv) -> (B,P,N,H,Dv).
+Spatial = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+def from_dots(dots: Tensor, q_norms: Tensor, k_norms: Tensor) -> Tensor:
+    return dots / (q_norms + EPS + k_norms - dots)
+
+
+def tanimoto(q: Tensor, k: Tensor) -> Tensor:
+    return from_dots(q @ k.mT, squared_norms(q), squared_norms(k).mT)
+
+
+def prescaled(q: Tensor, k: Tensor, score: str) -> tuple[Tensor, Tensor]:
+    """Queries and keys whose dot products are the cosine scores, the dot scores or the softmax logits."""
+    if score == "cosine":
+        return unit_vectors(q, EPS), unit_vectors(k, EPS)
+    return (q, k) if score == "tanimoto" else (q * q.shape[-1] ** -0.5, k)
+
+
+def dense_scores(q: Tensor, k: Tensor, score: str, allowed: Tensor | None = None) -> Tensor:
+    """(...,N,H,D) -> (...,H,N,N)."""
+    q, k = prescaled(q.transpose(-3, -2), k.transpose(-3, -2), score)
+    scores = tanimoto(q, k) if score == "tanimoto" else q @ k.mT
+    if score == "softmax":
+        return (scores if allowed is None else torch.where(allowed, scores, -torch.inf)).softmax(-1)
+    return scores if allowed is None else scores * allowed
+
+
+def kronecker_product(a_t: Tensor, a_s: Tensor, v: Tensor) -> Tensor:
+    return _over_nodes(lambda columns: a_s @ columns, _over_time(a_t, v))
+
+
+def kronecker(spatial: Spatial, score: str, scale: float) -> Callable[..., Tensor]:
+    def attention(q_t: Tensor, k_t: Tensor, q_s: Tensor, k_s: Tensor, v: Tensor) -> Tensor:
+        return spatial(q_s, k_s, _over_time(scale * dense_scores(q_t, k_t, score), v))
+
+    return attention
+
+
+def dense_spatial(score: str, allowed: Tensor | None) -> Spatial:
+    return lambda q, k, u: _over_nodes(lambda columns: dense_scores(q, k, score, allowed) @ columns, u)
+
+
+def sdpa_spatial(allowed: Tensor | None) -> Spatial:
+    """Softmax only. All steps share one call, as columns of the value."""
+
+    def spatial(q: Tensor, k: Tensor, u: Tensor) -> Tensor:
+        q, k = q.transpose(1, 2), k.transpose(1, 2)
+        return _over_nodes(lambda columns: F.scaled_dot_product_attention(q, k, columns, allowed), u)
+
+    return spatial
+
+
+def linear_kronecker(score: str, scale: float) -> Callable[..., Tensor]:
+    """Unmasked dot and cosine scores, as q (k^T v), with the temporal factor on the small middle term."""
+
+    def attention(q_t: Tensor, k_t: Tensor, q_s: Tensor, k_s: Tensor, v: Tensor) -> Tensor:
+        q, k = prescaled(q_s.transpose(1, 2), k_s.transpose(1, 2), score)
+        a_t = scale * dense_scores(q_t, k_t, score).unsqueeze(2)
+        return _over_nodes(lambda columns: q @ (a_t @ (k.mT @ columns).unflatten(3, (v.shape[1], -1))).flatten(3), v)
+
+    return attention
+
+
+def gather_spatial(score: str, mask: SpatialMask) -> Spatial:
+    index, listed = neighbor_table(mask)
+
+    def spatial(q: Tensor, k: Tensor, u: Tensor) -> Tensor:
+        weights = _neighbor_weights(q, k, score, index, listed)  # (B,N,K,H)
+        return (weights[:, None, ..., None] * u[:, :, index]).sum(3)
+
+    return spatial
+
+
+def dense_attention(allowed: Tensor | None) -> Callable[..., Tensor]:
+    return lambda q, k, v: (dense_scores(q, k, "softmax", allowed) @ v.transpose(-3, -2)).transpose(-3, -2)
+
+
+def by_head(attend: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Runs `attend` on 4-D (slices,H,N,D), since SDPA leaves its fused path for anything else. Takes (B,S,N,H,D)."""
+
+    def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        batch, slices, _, heads, _ = q.shape
+        if q.stride(1) == heads * q.stride(3):  # over time: nodes and heads merge without a copy
+            out = attend(*(x.transpose(2, 3).flatten(1, 2) for x in (q, k, v))).unflatten(1, (slices, heads))
+        else:
+            out = attend(*(x.transpose(2, 3).flatten(0, 1) for x in (q, k, v))).unflatten(0, (batch, slices))
+        return out.transpose(2, 3)
+
+    return attention
+
+
+def sdpa_attention(allowed: Tensor | None, pad_to: int = 1) -> Callable[..., Tensor]:
+    """The fused GPU kernels take only head widths that are multiples of 8, hence `pad_to`."""
+
+    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        width = q.shape[-1]
+        if width % pad_to == 0:
+            return F.scaled_dot_product_attention(q, k, v, allowed)
+        q, k, v = (F.pad(x, (0, -width % pad_to)) for x in (q, k, v))
+        return F.scaled_dot_product_attention(q, k, v, allowed, scale=width**-0.5)[..., :width]
+
+    return by_head(attend)
+
+
+def flex_attention(mask: SpatialMask) -> Callable[..., Tensor]:
+    """To be compiled."""
+    from torch.nn.attention import flex_attention as flex
+
+    allowed, nodes = mask.to_dense(), mask.num_nodes
+    blocks = flex.create_block_mask(lambda b, h, i, j: allowed[i, j], None, None, nodes, nodes, device=mask.device)
+    return by_head(lambda q, k, v: flex.flex_attention(q, k, v, block_mask=blocks))
+
+
+def gather_attention(mask: SpatialMask) -> Callable[..., Tensor]:
+    index, listed = neighbor_table(mask)
+
+    def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return (_neighbor_weights(q, k, "softmax", index, listed)[..., None] * v[:, :, index]).sum(3)
+
+    return attention
+
+
+def neighbor_table(mask: SpatialMask) -> tuple[Tensor, Tensor | None]:
+    """Each node's neighbours (N,K), and which entries are real (N,K,1), unless all are."""
+    edges = mask.edges()
+    starts, counts = edges.row_offsets[:-1, None].long(), edges.row_offsets.diff()[:, None]
+    places = torch.arange(int(counts.max()), device=mask.device)
+    listed = places < counts
+    return edges.keys[torch.where(listed, starts + places, 0)].long(), None if listed.all() else listed[..., None]
+
+
+def _neighbor_weights(q: Tensor, k: Tensor, score: str, index: Tensor, listed: Tensor | None) -> Tensor:
+    """(...,N,H,D) -> (...,N,K,H)."""
+    q, k = prescaled(q, k, score)
+    scores = (q.unsqueeze(-3) * k[..., index, :, :]).sum(-1)
+    if score == "softmax":
+        return (scores if listed is None else torch.where(listed, scores, -torch.inf)).softmax(-2)
+    if score == "tanimoto":
+        scores = from_dots(scores, q.square().sum(-1).unsqueeze(-2), k.square().sum(-1)[..., index, :])
+    return scores if listed is None else scores * listed
+
+
+def _over_time(a_t: Tensor, v: Tensor) -> Tensor:
+    return torch.einsum("bhij,bjnhd->binhd", a_t, v)
+
+
+def _over_nodes(apply: Callable[[Tensor], Tensor], u: Tensor) -> Tensor:
+    """Applies a map of (B,H,N,P*Dv) to u (B,P,N,H,Dv)."""
+    columns = apply(u.permute(0, 3, 2, 1, 4).flatten(3))
+    return columns.unflatten(3, (u.shape[1], -1)).permute(0, 3, 2, 1, 4)

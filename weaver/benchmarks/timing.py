@@ -1,0 +1,93 @@
+"""Timing several contenders in turn, so that a drifting machine treats them alike."""
+
+import gc
+import itertools
+import os
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+Call = Callable[[], object]
+
+_SAMPLE_SECONDS = 0.004  # a shorter call is repeated within one sample
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 50
+_HOPELESS = 2.0  # a contender this many times slower than the best of its side stops after one sample
+
+
+def seconds_per_call(call: Call, device: torch.device, calls: int = 1) -> float:
+    _wait_for(device)
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    _wait_for(device)
+    return (time.perf_counter() - start) / calls
+
+
+def race(
+    calls: Mapping[str, Call], sides: Mapping[str, str], device: torch.device, seconds: float
+) -> dict[str, dict[str, Any]]:
+    """Each warmed-up call's median time in ms, its spread and its number of samples, from about `seconds` in all.
+
+    Of each side, only the best matters; so the time goes to those that could be it.
+    """
+    gc.collect()
+    deadline = time.perf_counter() + seconds
+    first = {name: seconds_per_call(call, device) for name, call in calls.items()}
+    repeats = {name: max(int(_SAMPLE_SECONDS / taken), 1) for name, taken in first.items()}
+    samples = {name: [taken] if repeats[name] == 1 else [] for name, taken in first.items()}
+    running = list(calls)
+    for done in range(1, _MOST_ROUNDS):
+        best = {side: min(min(samples[n] or [first[n]]) for n in calls if sides[n] == side) for side in sides.values()}
+        running = [n for n in running if not samples[n] or min(samples[n]) < _HOPELESS * best[sides[n]]]
+        if done >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
+            break
+        for name in running if done % 2 else reversed(running):
+            samples[name].append(seconds_per_call(calls[name], device, repeats[name]))
+    return {name: _summary(taken) for name, taken in samples.items()}
+
+
+def captured(call: Call) -> Call:
+    """The call as a CUDA graph, whose replay has no Python or launch overhead."""
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        call()
+    torch.cuda.current_stream().wait_stream(stream)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=stream):
+        call()
+    return graph.replay
+
+
+def peak_megabytes(call: Call, device: torch.device) -> float:
+    """The most memory that the tensors made by one call hold at once, results included."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        call()
+        return (torch.cuda.max_memory_allocated(device) - before) / 1e6
+    events = profiled(call, device, profile_memory=True).kineto_results.events()
+    changes = sorted((event.start_ns(), event.nbytes()) for event in events if event.name() == "[memory]")
+    return max(itertools.accumulate((change for _, change in changes), initial=0)) / 1e6
+
+
+def profiled(call: Call, device: torch.device, *, profile_memory: bool = False) -> Any:
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or every start and stop is announced
+    use_device = "cuda" if device.type == "cuda" else None
+    with torch.autograd.profiler.profile(use_device=use_device, profile_memory=profile_memory) as profile:
+        call()
+    return profile
+
+
+def _summary(samples: list[float]) -> dict[str, Any]:
+    median = statistics.median(samples)
+    spread = statistics.median(abs(sample - median) for sample in samples) / median
+    return {"ms": 1e3 * median, "spread": spread, "samples": len(samples)}
+
+
+def _wait_for(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
