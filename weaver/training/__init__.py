@@ -1,0 +1,6 @@
+"""Training a forecaster, and using the run folder that this leaves. Needs the `train` extra."""
+
+from weaver.training.run import Run, load_run
+from weaver.training.trainer import train
+
+__all__ = ["Run", "load_run", "train"]

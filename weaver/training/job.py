@@ -1,0 +1,134 @@
+"""From a series and settings to an untrained model and the windows to train it on."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from weaver.data import Series, Split, fetch_graph, split_windows
+from weaver.errors import InputError
+from weaver.graphs import Graph, read_graph
+from weaver.machine import can_compile, has_bfloat16
+from weaver.models import Forecaster
+from weaver.models.build import build_model
+from weaver.training.settings import GRAPH_KINDS, Settings
+from weaver.training.statistics import Scaler, average_by_time_of_day
+from weaver.training.windows import count_targets
+
+# A default batch holds at most this many (step, sensor) positions, which keeps its activations to a few GB.
+POSITIONS_PER_BATCH = {"weaver": 400_000, "ieeaformer": 100_000}
+LEAST_STEPS = 3000  # a short series gets more epochs by default, until the optimiser has taken this many steps
+# Compiling pays from about this many positions in all, where each step's overhead counts as STEP_POSITIONS more.
+COMPILE_POSITIONS, STEP_POSITIONS = 80_000_000, 3000
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    settings: Settings  # with nothing left to decide
+    series: Series
+    split: Split
+    scaler: Scaler
+    averages: Tensor  # (slots, N), for the baselines
+    model: Forecaster
+    target_counts: Tensor  # per window, how many targets were observed
+    train_starts: Tensor  # the training windows that have any
+    steps_per_epoch: int
+    notes: tuple[str, ...]
+
+    def batches(self, epoch: int) -> Tensor:
+        """(steps, B) window starts. The order depends on seed and epoch alone; a last partial batch is left out."""
+        order = np.random.default_rng([self.settings.run.seed, epoch]).permutation(len(self.train_starts))
+        taken = order[: self.steps_per_epoch * self.settings.recipe.batch_size]
+        return self.train_starts[torch.from_numpy(taken)].view(self.steps_per_epoch, -1)
+
+    def validation_starts(self) -> Tensor:
+        """All validation windows, or under `max_batches` an even spread of them."""
+        starts = _scored(self.split.validation, self.target_counts)
+        most = (self.settings.run.max_batches or len(starts)) * self.settings.recipe.batch_size
+        return starts[:: math.ceil(len(starts) / most)]
+
+
+def prepare(series: Series, settings: Settings, device: torch.device, processes: int = 1) -> Job:
+    """Splits the series, takes statistics from its training span alone, and builds the model on the CPU."""
+    run = settings.run
+    split = split_windows(len(series.values), run.history, run.horizon, series.ratios)
+    target_counts = count_targets(series, run.history, run.horizon)
+    for part, starts in (("training", split.train), ("validation", split.validation)):
+        if not len(_scored(starts, target_counts)):
+            raise InputError(f"{series.name} has no reading in its {part} period; `weaver inspect` shows the gaps")
+    train_starts = _scored(split.train, target_counts)
+    settings, steps_per_epoch = _decided(settings, series, len(train_starts), device, processes)
+
+    span = series.head(split.train_rows)
+    scaler = Scaler.fit(span.values)
+    graph = _road_graph(settings, series)
+    torch.manual_seed(run.seed)
+    model = build_model(
+        settings.model,
+        span,
+        mean=scaler.mean,
+        std=scaler.deviation,
+        history=run.history,
+        horizon=run.horizon,
+        graph=graph,
+    )
+    return Job(
+        settings=settings,
+        series=series,
+        split=split,
+        scaler=scaler,
+        averages=average_by_time_of_day(span, scaler.mean),
+        model=model,
+        target_counts=target_counts,
+        train_starts=train_starts,
+        steps_per_epoch=steps_per_epoch,
+        notes=() if graph is None else tuple(graph.notes),
+    )
+
+
+def _scored(windows: range, target_counts: Tensor) -> Tensor:
+    starts = torch.arange(windows.start, windows.stop)
+    return starts[target_counts[starts] > 0]
+
+
+def _decided(
+    settings: Settings, series: Series, windows: int, device: torch.device, processes: int
+) -> tuple[Settings, int]:
+    """The settings with every default that depends on data or machine filled in, and the steps in an epoch."""
+    run, recipe = settings.run, settings.recipe
+    positions = run.history * len(series.sensors)
+    batch_size = recipe.batch_size
+    if "batch_size" not in settings.given:
+        batch_size = min(batch_size, max(POSITIONS_PER_BATCH[run.model] // positions, 1) * processes)
+    batch_size = min(batch_size, windows)
+    if batch_size < processes:
+        raise InputError(f"{processes} processes cannot share a batch of {batch_size} windows; raise --batch-size")
+    steps_per_epoch = windows // batch_size
+    epochs = recipe.epochs
+    if "epochs" not in settings.given:
+        epochs = min(max(epochs, math.ceil(LEAST_STEPS / steps_per_epoch)), 10 * epochs)
+    patience = recipe.patience
+    if "patience" not in settings.given:
+        patience = max(patience, patience * epochs // recipe.epochs)
+    steps_per_epoch = min(steps_per_epoch, run.max_batches or steps_per_epoch)
+
+    if run.precision is None:
+        run = replace(run, precision="bfloat16" if has_bfloat16(device) else "float32")
+    if run.compile is None:
+        work = epochs * steps_per_epoch * (batch_size * positions + STEP_POSITIONS)
+        run = replace(run, compile=work >= COMPILE_POSITIONS and can_compile(device))
+    elif run.compile and not can_compile(device):
+        raise InputError("torch.compile needs a C++ compiler and Python's headers; install them or use --no-compile")
+    recipe = replace(recipe, batch_size=batch_size, epochs=epochs, patience=patience)
+    return replace(settings, run=run, recipe=recipe, read=series.options), steps_per_epoch
+
+
+def _road_graph(settings: Settings, series: Series) -> Graph | None:
+    name = settings.graph
+    if name == "road" or (name is None and getattr(settings.model, "use_masks", False)):
+        if series.options.preset is None:
+            raise InputError(f"the model {settings.run.model} needs a road graph here: give --graph FILE")
+        return read_graph(fetch_graph(series.options.preset), series.sensors)
+    return None if name is None or name in GRAPH_KINDS else read_graph(name, series.sensors)

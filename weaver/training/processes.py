@@ -1,0 +1,40 @@
+"""One process, or the several that torchrun started."""
+
+import os
+from typing import TYPE_CHECKING
+
+import torch
+
+if TYPE_CHECKING:
+    from lightning.fabric import Fabric
+
+
+def process_count() -> int:
+    return int(os.environ["WORLD_SIZE"]) if "LOCAL_WORLD_SIZE" in os.environ else 1
+
+
+def is_first_process() -> bool:
+    """Whether this is the process that prints and writes."""
+    return process_count() == 1 or os.environ["RANK"] == "0"
+
+
+def launch(device: torch.device) -> "Fabric":
+    """Lightning's handle on the device, joined to the other processes if there are any."""
+    # Importing Lightning takes seconds, which bad input should not have to wait for.
+    from lightning.fabric import Fabric
+    from lightning.fabric.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+    from lightning.fabric.strategies import DDPStrategy
+
+    if process_count() == 1:
+        devices = [device.index or 0] if device.type == "cuda" else 1
+        return Fabric(accelerator=device.type, devices=devices, plugins=LightningEnvironment())
+    on_this_machine = int(os.environ["LOCAL_WORLD_SIZE"])
+    fabric = Fabric(
+        accelerator=device.type,
+        devices=on_this_machine,
+        num_nodes=process_count() // on_this_machine,
+        strategy=DDPStrategy(broadcast_buffers=False),  # the constant buffers are as large as the series
+        plugins=TorchElasticEnvironment(),
+    )
+    fabric.launch()
+    return fabric
