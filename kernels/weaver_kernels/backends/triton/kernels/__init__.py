@@ -1,0 +1,4 @@
+"""The device code. A program owns a tile of rows on one side (queries or keys) and visits the other side's rows.
+
+`extent`, `plan` and the tensors' `Rows` are described in `..launch`.
+"""
