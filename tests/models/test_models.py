@@ -9,7 +9,7 @@ from tests.models.helpers import TASK, VARIANTS, make_model, make_window
 from tests.nn.helpers import allowed_pairs
 from weaver import use_backend
 from weaver.errors import InputError
-from weaver.models import IEEAFormer, Task, restore_model
+from weaver.models import IEEAFormer, IEEAFormerConfig, Task, Weaver, WeaverConfig, restore_model
 
 every_variant = pytest.mark.parametrize(("name", "overrides"), VARIANTS, ids=str)
 both_models = pytest.mark.parametrize("name", ["weaver", "ieeaformer"])
@@ -139,7 +139,14 @@ def test_ieeaformer_reads_out_through_its_two_linear_maps():
 
 
 def test_ieeaformer_has_the_published_sizes():
-    model = IEEAFormer(Task(170, steps_per_day=288))
+    model = IEEAFormer(Task(170, steps_per_day=288), IEEAFormerConfig(use_masks=False))
     assert model.adaptive.shape == (12, 170, 80)
     assert [layer.attention.head_dim for layer in model.temporal] == [19] * 3
     assert [layer.attention.head_dim for layer in (*model.short_range, *model.long_range)] == [38] * 6
+
+
+def test_a_model_that_is_meant_to_be_masked_never_runs_without():
+    with pytest.raises(ValueError, match="give both masks"):
+        IEEAFormer(TASK)
+    with pytest.raises(ValueError, match="needs a mask"):
+        Weaver(TASK, WeaverConfig(graph="road"))

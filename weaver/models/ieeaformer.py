@@ -60,6 +60,8 @@ class IEEAFormer(Forecaster):
         super().__init__(task)
         self.config = config = config or IEEAFormerConfig()
         width = config.width
+        if config.use_masks and (short_range is None or long_range is None):
+            raise ValueError("give both masks, short_range and long_range, or turn use_masks off")
 
         # The reading's embedding takes over the share of any that is absent, so ablations keep the model's width.
         reading_width = width

@@ -12,8 +12,10 @@ from weaver.models.forecaster import Forecaster
 from weaver.models.ieeaformer import IEEAFormer
 from weaver.models.weaver import Weaver
 from weaver.nn._masked import NODES_KEY, MaskedLayer
+from weaver_kernels import SpatialMask
 
 MODELS: dict[str, type[Forecaster]] = {Weaver.name: Weaver, IEEAFormer.name: IEEAFormer}
+MISFIT = "the weights do not fit the model's description"
 
 
 def restore_model(description: Mapping[str, Any], state_dict: Mapping[str, Tensor]) -> Forecaster:
@@ -25,23 +27,21 @@ def restore_model(description: Mapping[str, Any], state_dict: Mapping[str, Tenso
         raise InputError(f"the model's description is incomplete: {error}") from error
     for key, value in state_dict.items():
         if key.endswith(NODES_KEY) and value.tolist() != task.num_nodes:
-            raise InputError(f"the weights do not fit the model's description: {key} is not {task.num_nodes}")
+            raise InputError(f"{MISFIT}: {key} is not {task.num_nodes}")
     try:
+        # Stands in for each mask until the saved one replaces it.
+        awaited = SpatialMask.from_edge_index(torch.zeros(2, 0, dtype=torch.int64), 0)
+        model: Forecaster
         with torch.random.fork_rng(devices=[]):  # the initial weights are thrown away, so they use up no randomness
-            model = Weaver(task, config) if isinstance(config, WeaverConfig) else IEEAFormer(task, config)
+            if isinstance(config, WeaverConfig):
+                model = Weaver(task, config, mask=None if config.graph == "none" else awaited)
+            else:
+                model = IEEAFormer(task, config, short_range=awaited, long_range=awaited)
         model.load_state_dict(state_dict)
     except RuntimeError as error:
         cause = " ".join(line.strip() for line in str(error).splitlines()[:2])
-        raise InputError(f"the weights do not fit the model's description: {cause[:300]}") from error
-    if missing := [name for name, layer in _restricted_layers(model) if layer.mask is None]:
-        raise InputError(f"the weights do not fit the model's description: {missing[0]} has no mask")
+        raise InputError(f"{MISFIT}: {cause[:300]}") from error
+    for name, layer in model.named_modules():
+        if isinstance(layer, MaskedLayer) and layer.mask is awaited:
+            raise InputError(f"{MISFIT}: {name} has no mask")
     return model.eval()
-
-
-def _restricted_layers(model: Forecaster) -> list[tuple[str, MaskedLayer]]:
-    """The layers that the configuration gives a mask. Loading lets a layer do without, which would pass unseen."""
-    config = model.config
-    if not (config.graph != "none" if isinstance(config, WeaverConfig) else config.use_masks):
-        return []
-    modules = model.named_modules()
-    return [(name, part) for name, part in modules if isinstance(part, MaskedLayer) and not name.startswith("temporal")]

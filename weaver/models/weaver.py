@@ -98,6 +98,8 @@ class Weaver(Forecaster):
 
         self.attention: KroneckerAttention | None = None
         if config.attention:
+            if mask is None and config.graph != "none":
+                raise ValueError(f"graph={config.graph!r} needs a mask: give one, or use build_model")
             self.attention = KroneckerAttention(
                 width,
                 config.heads,
