@@ -42,6 +42,13 @@ class Case:
         return "-".join(filter(None, parts))
 
     @property
+    def kernel(self) -> tuple[str, str, bool]:
+        """The public operator that runs it, its score rule, and whether it has a mask."""
+        op = "masked_attention" if self.op == "attention_over_time" else self.op
+        score = {"masked_attention": "softmax", "tanimoto_scores": "tanimoto"}.get(op, self.score)
+        return op, score, self.mask is not None
+
+    @property
     def linear(self) -> bool:
         """Whether associativity spares the N x N matrix."""
         return self.op == "kronecker_attention" and self.score in ("dot", "cosine") and self.mask is None

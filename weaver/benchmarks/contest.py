@@ -22,9 +22,10 @@ class Contest:
         self.left_out: dict[str, str] = {}
         self._expected: Sequence[Tensor] = ()
 
-    def enter(self, name: str, side: str, run: Run) -> None:
-        """Runs it once, which warms it up. The first to enter sets the results that the others must give."""
-        results = run()
+    def enter(self, name: str, side: str, run: Run, results: Sequence[Tensor] = ()) -> None:
+        """Runs it once, to warm it up. Its results, or those given, must be those of the first to enter."""
+        own = run()
+        results = results or own
         self._expected = self._expected or results
         for position, (result, expected) in enumerate(zip(results, self._expected, strict=True)):
             error = float((result.float() - expected.float()).norm() / expected.float().norm().clamp(min=1e-30))
@@ -58,9 +59,8 @@ class Contest:
         for side in (OURS, PEER) if memory else ():
             if side in row:
                 contenders[row[side]]["peak_mb"] = timing.peak_megabytes(self.runs[row[side]], self.device)
-        for side, key in ((PEER, "ratio"), (ONEDNN, "onednn_ratio")):
-            if side in row:
-                row[key] = times[row[side]]["ms"] / times[row[OURS]]["ms"]
+        for side in set(self.sides.values()) - {OURS}:
+            row["ratio" if side == PEER else f"{side}_ratio"] = times[row[side]]["ms"] / times[row[OURS]]["ms"]
         return row
 
 

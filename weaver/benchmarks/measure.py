@@ -13,7 +13,6 @@ from weaver.benchmarks.problem import Problem, Run
 from weaver.errors import InputError
 from weaver.machine import keep_allocator_warm
 from weaver_kernels import backends
-from weaver_kernels.backends.interface import Need
 
 
 @dataclass(frozen=True)
@@ -33,20 +32,21 @@ def measure(problem: Problem, effort: Effort) -> dict[str, Any]:
     for backend in effort.backends or serving_backends(problem, contest.left_out):
         checked = problem.check(backend)
         contest.enter(f"weaver {backend}", OURS, problem.ours(backend))
-    for peer in peers_for(problem):
-        skipped = (peer.name == "KeOps" and not effort.keops) or (peer.compiled and not effort.compile)
-        if reason := peer.left_out or ("it was not asked for" if skipped else None):
-            contest.left_out[peer.name] = reason
-            continue
-        contest.try_peer(peer.name, PEER, functools.partial(peer_run, peer, problem))
-    if effort.details and machine.can_switch_to_onednn(problem.dtype, problem.device):
-        _enter_on_onednn(contest, [peer.name for peer in peers_for(problem) if peer.onednn])
+    _enter_peers(contest, problem, peers_for(problem), effort)
 
     row = {"name": case.name, "kind": "op", "case": asdict(case), "pairs": problem.pairs, "checked": checked}
     row |= contest.decide(effort.seconds, memory=effort.details)
     if effort.details:
         row |= _against_ceiling(problem, row["contenders"][row[OURS]]["ms"] / 1e3)  # type: ignore[index]
     return row | {"machine": machine.describe(problem.device)}
+
+
+def warm(problem: Problem, effort: Effort) -> dict[str, str]:
+    """Fills the compilers' caches for a later `measure`. Returns the peers left out, with the reasons."""
+    torch.compiler.reset()
+    contest = Contest(problem.device, problem.dtype)
+    _enter_peers(contest, problem, [p for p in peers_for(problem) if p.compiled or p.name == "KeOps"], effort)
+    return contest.left_out
 
 
 def peer_run(peer: Peer, problem: Problem) -> Run:
@@ -58,20 +58,24 @@ def serving_backends(problem: Problem, refusals: dict[str, str]) -> list[str]:
     case = problem.case
     if case.linear or case.op == "kronecker_matmul":
         return ["auto"]  # a composition of torch operators on every backend
-    score = {"kronecker_attention": case.score, "tanimoto_scores": "tanimoto"}.get(case.op, "softmax")
-    masked = problem.mask is not None
-    need = Need(problem.op.__name__, score, masked, case.width, case.width, problem.dtype, problem.device.type)
     names = ("triton", "cuda") if problem.device.type == "cuda" else ("cpu",)
-    reasons = {name: backends.refusal(name, need) for name in names}
+    reasons = {name: backends.refusal(name, problem.need) for name in names}
     refusals |= {f"weaver {name}": reason for name, reason in reasons.items() if reason}
     if all(reasons.values()):
         raise InputError("; ".join(f"the {name} backend cannot run this: {why}" for name, why in reasons.items()))
     return [name for name, reason in reasons.items() if reason is None]
 
 
-def _enter_on_onednn(contest: Contest, names: list[str]) -> None:
-    """The compiled form where there is one: it is the one with the most to gain."""
-    for name in [name for name in names if name in contest.runs][-1:]:
+def _enter_peers(contest: Contest, problem: Problem, peers: list[Peer], effort: Effort) -> None:
+    for peer in peers:
+        unwanted = (peer.name == "KeOps" and not effort.keops) or (peer.compiled and not effort.compile)
+        if peer.left_out or unwanted:
+            contest.left_out[peer.name] = peer.left_out or "it was not asked for"
+        else:
+            contest.try_peer(peer.name, PEER, functools.partial(peer_run, peer, problem))
+    on_matmul = [peer.name for peer in peers if peer.onednn and peer.name in contest.runs]
+    if on_matmul and effort.details and machine.can_switch_to_onednn(problem.dtype, problem.device):
+        name = on_matmul[-1]  # the compiled one, if it ran
         contest.enter(f"{name}, oneDNN", ONEDNN, machine.onednn_matmul()(contest.runs[name]))
 
 

@@ -12,11 +12,12 @@ import weaver_kernels
 from weaver.benchmarks.case import Case
 from weaver.benchmarks.masks import synthetic_mask
 from weaver_kernels import SpatialMask, verify
+from weaver_kernels.backends.interface import Need
 
 Run = Callable[[], Sequence[Tensor]]
 
 _ORACLE_PAIRS = 4_000_000  # a check keeps as many heads and steps as have about this many pairs in all
-_ORACLE_NODES = 10_000  # the oracle is dense, so beyond this a smaller graph of the same kind stands in
+_ORACLE_NODES = 9000  # the oracle is dense, so beyond this a smaller graph of the same kind stands in
 _STAND_IN_NODES = 2000
 
 
@@ -43,11 +44,16 @@ class Problem:
         self.d_out = tensors.pop("d_out")
         self.inputs = {name: x.requires_grad_(case.backward) for name, x in tensors.items()}
 
-        self.op = getattr(weaver_kernels, "masked_attention" if case.op == "attention_over_time" else case.op)
+        self.op = getattr(weaver_kernels, case.kernel[0])
         self.options: dict[str, Any] = {} if self.mask is None else {"mask": self.mask}
         if case.op == "kronecker_attention":
             scale = 1.0 if case.score == "softmax" else (case.steps * self.pairs / case.nodes) ** -0.5  # as the layer's
             self.options |= {"score": case.score, "scale": scale}
+
+    @property
+    def need(self) -> Need:
+        case = self.case
+        return Need(*case.kernel, case.width, case.width, self.dtype, self.device.type)
 
     @property
     def flops(self) -> int:

@@ -14,7 +14,8 @@ Call = Callable[[], object]
 
 _SAMPLE_SECONDS = 0.004  # a shorter call is repeated within one sample
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 50
-_HOPELESS = 2.0  # a contender this many times slower than the best of its side stops after one sample
+# A contender stops once it has run this long, and its best sample is this many times the best of its side.
+_FAIR_CHANCE_SECONDS, _HOPELESS = 0.3, 1.5
 
 
 def seconds_per_call(call: Call, device: torch.device, calls: int = 1) -> float:
@@ -41,7 +42,8 @@ def race(
     running = list(calls)
     for done in range(1, _MOST_ROUNDS):
         best = {side: min(min(samples[n] or [first[n]]) for n in calls if sides[n] == side) for side in sides.values()}
-        running = [n for n in running if not samples[n] or min(samples[n]) < _HOPELESS * best[sides[n]]]
+        tried = [name for name in running if sum(samples[name]) * repeats[name] > _FAIR_CHANCE_SECONDS]
+        running = [n for n in running if n not in tried or min(samples[n]) < _HOPELESS * best[sides[n]]]
         if done >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
             break
         for name in running if done % 2 else reversed(running):
