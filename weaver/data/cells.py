@@ -1,6 +1,7 @@
 """What the text of one cell looks like. The patterns suit both Python's and Arrow's regular expressions."""
 
 import re
+import unicodedata
 
 MISSING = r"(?i)^(|-+|\.|\?|na|n/a|n\.a\.|nan|nat|null|none|missing|<na>|\\n|#[a-z/0]+[!?]?)$"
 NUMBER = r"(?i)^[-+]?(inf|infinity|[.,]?\d[\d.,' " "\u00a0\u202f" r"]*(e[-+]?\d+)?)$"  # in any locale
@@ -26,7 +27,7 @@ def escape_id(sensor: str) -> str:
 
 def clean_id(cell: str) -> str:
     """An id as text (007 stays 007), without padding, quotes, our escape, or the .0 of a trip through floats."""
-    cell = cell.strip()
+    cell = unicodedata.normalize("NFC", cell).replace("\u00a0", " ").strip()
     if cell.startswith("'") and cell[1:].startswith(_NEEDS_ESCAPE):
         return cell[1:]
     if len(cell) > 1 and cell[0] == cell[-1] and cell[0] in "'\"":

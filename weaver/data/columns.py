@@ -25,6 +25,8 @@ ID_NAME = re.compile(
 TIME_NAME = re.compile(r"(\w+_)?(time_?stamp|date_?time|date|epoch)(_utc|_local|_ms|_s)?|(unix_?)?time|ts|t|ds|step")
 CALENDAR_NAMES = ("year", "month", "day", "hour", "minute", "second")
 _DERIVED_NAMES = {*CALENDAR_NAMES, "index", "weekday", "day_of_week", "dayofweek", "dow", "time_of_day", "week"}
+_UNNAMED = re.compile(r"\(column \d+\)|Unnamed: \d+|__index_level_\d+__")
+_UNIX_TIME = r"^1\d{9}(\d{3})?$"
 _SAMPLE_CELLS = 200_000
 
 
@@ -57,7 +59,7 @@ def scan(table: Table, options: ReadOptions, reader: NumberReader) -> Columns:
     kinds = _kinds(head)
     names = _unique_names(table.names, kinds)
     kind_of = dict(zip(names, kinds, strict=True))
-    unnamed = {name for name, given in zip(names, table.names or names, strict=True) if not given}
+    unnamed = {name for name in names if _UNNAMED.fullmatch(name)}
     # A run stores this option, and later files need not have the columns.
     ignored = {name.strip().lower() for name in (options.ignore_columns or "").split(",")}
     usable = [name for name in names if name.lower() not in ignored]
@@ -66,6 +68,8 @@ def scan(table: Table, options: ReadOptions, reader: NumberReader) -> Columns:
     times = listed(options.time_column, names, "--time-column") or _time_columns(
         {name: kind_of[name] for name in usable if name not in keys}, options
     )
+    if not times and names[0] in unnamed and names[0] in usable and kinds[0] in ("number", "unix"):
+        times = names[:1]  # an index, of times or of row numbers
     rest = [name for name in usable if name not in times and name not in keys]
     labels = keys or [
         name
@@ -76,12 +80,19 @@ def scan(table: Table, options: ReadOptions, reader: NumberReader) -> Columns:
         name
         for name in rest
         if name == options.measure
-        or (kind_of[name] in ("number", "empty") and not (name in labels or name in unnamed or _is_derived(name)))
+        or (
+            kind_of[name] in ("number", "unix", "empty")
+            and not (name in labels or name in unnamed or _is_derived(name))
+        )
     ]
+    if nameless := [
+        name for name in rest if name in names[1:] and name[0] == "(" and name in unnamed and kind_of[name] == "number"
+    ]:
+        raise InputError(f"{nameless[0].strip('()')} has readings but no name in the header")
     if not numbers:
         raise InputError(f"has no column of numbers among {some(names, 12)}")
     taken = {*times, *labels, *numbers}
-    left_out = [name for name in rest if name not in taken and not (name in unnamed and kind_of[name] == "empty")]
+    left_out = [name for name in names if name not in taken and not (name in unnamed and kind_of[name] == "empty")]
 
     position = {name: at for at, name in enumerate(names)}
     texts: dict[str, list[pa.Array]] = {name: [] for name in (*times, *labels)}
@@ -132,21 +143,18 @@ def _is_derived(name: str) -> bool:
 
 
 def _kinds(head: pa.RecordBatch) -> list[str]:
-    """What most of each column's first cells are: "date", "clock", "number", "text" or "empty"."""
+    """What most of each column's first cells are: "date", "clock", "unix", "number", "text" or "empty"."""
     head = head.slice(0, min(1000, max(20, _SAMPLE_CELLS // head.num_columns)))
-    plain = [
-        pa.nulls(head.num_rows, pa.string())
-        if pa.types.is_nested(column.type)
-        else column.cast(pa.string()).cast(pa.string())
-        for column in head.columns
-    ]
+    nothing = pa.nulls(head.num_rows, pa.string())
+    plain = [nothing if pa.types.is_nested(column.type) else column.cast(pa.string()) for column in head.columns]
     cells = trimmed(pa.concat_arrays(plain))
     filled, dates, clocks, numbers = (
         matches(cells, pattern).reshape(head.num_columns, -1).sum(1) for pattern in (MISSING, DATE, CLOCK, NUMBER)
     )
     filled = head.num_rows - filled
     tests = [filled == 0, 2 * dates >= filled, 2 * clocks >= filled, 2 * numbers >= filled]
-    return np.select(tests, ["empty", "date", "clock", "number"], "text").tolist()
+    kinds = np.select(tests, ["empty", "date", "clock", "number"], "text").tolist()
+    return ["unix", *kinds[1:]] if matches(cells[: head.num_rows], _UNIX_TIME).all() else kinds
 
 
 def _unique_names(header: list[str] | None, kinds: list[str]) -> list[str]:
@@ -157,7 +165,7 @@ def _unique_names(header: list[str] | None, kinds: list[str]) -> list[str]:
         raise InputError("its times run along the header; transpose it, so that each time has its own row")
     if twice := [name for name, count in Counter(header).items() if name and count > 1]:
         raise InputError(f"the header has {some(twice)} more than once; rename or remove the repeats")
-    return [name or f"column {at + 1}" for at, name in enumerate(header)]
+    return [name or f"(column {at + 1})" for at, name in enumerate(header)]
 
 
 def _time_columns(kind_of: dict[str, str], options: ReadOptions) -> list[str]:

@@ -43,7 +43,7 @@ def undo_jumps(readings: Readings, step: int, zone: str | None) -> Stamps:
 def _changing(wall: np.ndarray, zone: str | None, *, skipped: bool) -> np.ndarray:
     """Which of these times a clock change skips, or else repeats."""
     times = as_times(wall)
-    candidates = np.flatnonzero((times.weekday == 6) & (times.hour < 4)) if zone is None else np.arange(len(wall))
+    candidates = np.flatnonzero((times.day_of_week == 6) & (times.hour < 4)) if zone is None else np.arange(len(wall))
     found = np.zeros(len(wall), bool)
     for name in (ZONES if zone is None else (zone,)) if len(candidates) else ():
         if skipped:

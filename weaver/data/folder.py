@@ -44,9 +44,12 @@ def scan_folder(folder: Path, options: ReadOptions) -> Columns:
         parts = [_melt(part) for part in parts]
     elif not options.sensor_column:
         for path, part in files.items():
-            codes = np.zeros(len(part.numbers), np.int8)
-            part.labels[FILE_LABEL] = pd.Categorical.from_codes(codes, pd.Index([_SUFFIX.sub("", path.name)]))
+            part.labels[FILE_LABEL] = _coded(np.zeros(len(part.numbers), np.int8), [_SUFFIX.sub("", path.name)])
     return _concatenate(parts)
+
+
+def _coded(codes: np.ndarray, texts: list[str]) -> pd.Categorical:
+    return pd.Categorical.from_codes(codes, dtype=pd.CategoricalDtype(texts))
 
 
 def _melt(part: Columns) -> Columns:
@@ -56,7 +59,7 @@ def _melt(part: Columns) -> Columns:
         name: pd.Categorical.from_codes(column.codes.repeat(width), column.categories)
         for name, column in part.times.items()
     }
-    sensors = pd.Categorical.from_codes(np.tile(np.arange(width, dtype=np.int32), rows), pd.Index(part.names))
+    sensors = _coded(np.tile(np.arange(width, dtype=np.int32), rows), part.names)
     return Columns(times, {"sensor": sensors}, part.numbers.reshape(-1, 1), [""], part.zone, part.left_out)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from weaver.data.daylight import HOUR, undo_jumps
-from weaver.data.limits import check_size
+from weaver.data.limits import check_size, row_blocks
 from weaver.data.messages import quoted
 from weaver.data.options import ReadOptions
 from weaver.data.readings import Readings, Stamps, as_times
@@ -150,7 +150,7 @@ def _place(readings: Readings, row_of_stamp: np.ndarray, times: pd.DatetimeIndex
         flat[positions] = block
         conflicts.append(positions[(flat[positions] != block) | (~np.isnan(before) & (before != block))])
         surplus += len(block)
-    surplus -= sum(np.count_nonzero(~np.isnan(part)) for part in np.array_split(flat, len(flat) // 2**22 + 1))
+    surplus -= sum(int(np.count_nonzero(~np.isnan(values[part]))) for part in row_blocks(*shape))
     if len(disputed := np.unique(np.concatenate(conflicts))):
         if repeats is None:
             row, column = divmod(int(disputed[0]), shape[1])

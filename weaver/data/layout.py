@@ -32,9 +32,7 @@ def read_tables(source: Path | pd.DataFrame, options: ReadOptions) -> Readings:
         columns = scan(open_table(source), options, NumberReader(options.decimal))
     notes: list[str] = []
     columns = _without_filler_rows(columns, notes)
-    stamps, decided = None, {}
-    if columns.times:
-        stamps, decided = parse_times(*_combinations(columns.times), options)
+    stamps, decided = parse_times(*_combinations(columns.times), options) if columns.times else (None, {})
     if stamps is None:
         columns.left_out += columns.times
         _refuse_labels_without_times(columns)
@@ -157,7 +155,10 @@ def _choose_measure(names: list[str], options: ReadOptions) -> str:
     if names == [""] or (len(names) == 1 and options.measure is None):
         return names[0]
     if len(chosen := listed(options.measure, names, "--measure")) != 1:
-        raise InputError(f"has several measures: {some(names, 12)}; choose one with --measure")
+        raise InputError(
+            f"has several measures: {some(names, 12)}; choose one with --measure "
+            "(if they are sensors, give --ignore-columns for the id column)"
+        )
     return chosen[0]
 
 

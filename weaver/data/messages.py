@@ -8,7 +8,8 @@ from contextlib import contextmanager
 
 from weaver.errors import InputError
 
-_FILE_ERRORS = (OSError, EOFError, ValueError, NotImplementedError, csv.Error, zipfile.BadZipFile, zlib.error)
+# What h5py, Arrow, NumPy and the standard library raise for a damaged file.
+_FILE_ERRORS = (OSError, EOFError, ValueError, RuntimeError, OverflowError, csv.Error, zipfile.BadZipFile, zlib.error)
 
 
 def printable(text: object) -> str:

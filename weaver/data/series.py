@@ -30,7 +30,7 @@ class Calendar:
     @classmethod
     def of(cls, times: pd.DatetimeIndex, step: pd.Timedelta) -> Self:
         slot = (times - times.normalize()) // step
-        return cls(np.array(slot, np.int64), np.array(times.weekday, np.int64), slots_per_day=-(-DAY // step))
+        return cls(np.array(slot, np.int64), np.array(times.day_of_week, np.int64), slots_per_day=-(-DAY // step))
 
 
 @dataclass(frozen=True, eq=False)

@@ -55,7 +55,7 @@ def _rush_hours(random: np.random.Generator, times: pd.DatetimeIndex, road: np.n
     """Congestion from demand, (T, N). A peak's height and hour vary by road and by day."""
     day, time_of_day = np.divmod(np.arange(len(times)), DAY // STEP)
     hour = time_of_day[:, None] * 24 / (DAY // STEP)
-    weekend = np.asarray(times.weekday >= 5)[:, None]
+    weekend = np.asarray(times.day_of_week >= 5)[:, None]
     days_and_roads = (day[-1] + 1, road[-1] + 1)
     demand = np.zeros((len(times), road[-1] + 1))
     for centre, width, height in ((8.0, 1.0, 0.7 * ~weekend), (17.5, 1.3, 0.6 * ~weekend), (13.0, 2.0, 0.25 * weekend)):

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
-from weaver.data.cells import NUMBER, clean_id, looks_like
+from weaver.data.cells import DATE, NUMBER, clean_id, escape_id, looks_like
 from weaver.data.limits import BLOCK_CELLS, check_size
 from weaver.data.text import TextTable, sniff
 from weaver.errors import InputError
@@ -40,11 +40,11 @@ def open_table(source: Path | pd.DataFrame) -> Table:
         raise InputError(f"{source.suffix} files are not read; unpack or save it as CSV, Parquet, npz or HDF5")
     text = _with_numeric_header(sniff(source))
     check_size(1, text.width)
-    return Table(text.header and [_name(name) for name in text.header], text.batches(), text.delimiter)
+    return Table(text.header, text.batches(), text.delimiter)
 
 
 def _name(name: object) -> str:
-    return "" if re.fullmatch(r"None|Unnamed: \d+|__index_level_\d+__", str(name)) else str(name).strip()
+    return "" if name is None else clean_id(escape_id(str(name).strip()))  # typed names carry no escape
 
 
 def _open_frame(frame: pd.DataFrame) -> Table:
@@ -65,10 +65,12 @@ def _open_frame(frame: pd.DataFrame) -> Table:
 
 def _with_numeric_header(text: TextTable) -> TextTable:
     """Without times, only their values tell a row of ids (0,1,2 or 773869,767541) from a row of readings."""
-    if text.header is not None or len(text.sample) < 2:
+    if text.header is not None or any(looks_like(DATE, cell) for cell in text.sample[0][:3]):
         return text
+    if len(text.sample) < 2:
+        raise InputError("has a header but no rows")
     first = [clean_id(cell) for cell in text.sample[0]]
-    ids = first[1:] if first[0] == "" else first
+    ids = first if first[0].isdecimal() else first[1:]
     if not ids or len(set(ids)) < len(ids) or not all(re.fullmatch("[0-9]+", cell) for cell in ids):
         return text
     below = [cell for row in text.sample[1:20] for cell in row if looks_like(NUMBER, cell)]

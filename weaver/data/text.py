@@ -75,7 +75,7 @@ def sniff(path: Path) -> TextTable:
     with open_text(path) as text:
         lines = [_line(text) for _ in range(SAMPLE_LINES)]
     if any("\0" in line for line in lines):
-        raise InputError("is not UTF-8 text; save it as CSV in UTF-8")
+        raise InputError("has NUL characters, so it is binary or UTF-16; save it as CSV in UTF-8")
     lines = ["\n" if _is_blank(line) or re.match(r"sep=.$", line) else line for line in lines]
     delimiter, width = _find_delimiter(lines)
     numbered = _split(lines, delimiter)
@@ -152,12 +152,16 @@ def _find_header(rows: list[Row], width: int) -> tuple[int | None, int]:
     def could_be_header(row: Row) -> bool:
         filled = [column for column, cell in enumerate(row) if cell.strip()]
         reaches_the_end = filled[-1] + 1 >= min(used, max(len(row), width - 1))
-        has_words = dated or any(not looks_like(NUMBER, cell) and not looks_like(MISSING, cell) for cell in row)
-        return reaches_the_end and 2 * len(filled) >= used and has_words and not (dated and _has_time(row))
+        if 2 * len(filled) < used:
+            return False
+        if dated:
+            return (reaches_the_end or len(filled) > 1) and not _has_time(row)
+        return reaches_the_end and any(_is_word(row[column]) for column in numeric if column < len(row))
 
     def merit(position: int) -> tuple[int, int, int]:
         names = {cell.strip() for cell in rows[position]} - {""}
-        return len(names), sum(not looks_like(NUMBER, name) for name in names), position
+        # Without times, a row of data with a stray word looks like a header too, and comes after the real one.
+        return len(names), sum(map(_is_word, names)), position if dated else -position
 
     data = next((position for position, row in enumerate(rows) if is_data(row)), len(rows))
     header = max((position for position in range(data) if could_be_header(rows[position])), key=merit, default=None)
@@ -166,8 +170,12 @@ def _find_header(rows: list[Row], width: int) -> tuple[int | None, int]:
         return header, next((at for at in above if len(rows[at]) == width and _has_time(rows[at])), data)
     if header is not None:
         return header, header + 1
-    is_title = [not looks_like(NUMBER, rows[at][0]) and not looks_like(MISSING, rows[at][0]) for at in above]
-    return None, next((at for at in above if not is_title[at]), data)
+    is_title = [_is_word(rows[at][0]) and not any(cell.strip() for cell in rows[at][1:]) for at in above]
+    return None, next((at for at in above if len(rows[at]) == width and not is_title[at]), data)
+
+
+def _is_word(cell: str) -> bool:
+    return not looks_like(NUMBER, cell) and not looks_like(MISSING, cell)
 
 
 def _has_time(row: Row) -> bool:

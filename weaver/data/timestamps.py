@@ -1,6 +1,7 @@
 """Reads the distinct spellings of a table's times. Dates and clock times are parsed apart, as there are few of each."""
 
 import re
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -51,8 +52,8 @@ def parse_times(parts: pd.DataFrame, index: np.ndarray, options: ReadOptions) ->
     aware = fields["zone"].notna() | fields["sign"].notna()
     if aware.any() and not aware.all():
         raise InputError(f"some times have a UTC offset, but {quoted(text[~aware].iloc[0])} has none")
-    minutes = (ahead.fillna(0) * 60 + minutes_ahead.fillna(0)) * np.where(fields["sign"] == "-", -1, 1)
-    offset = minutes.to_numpy(np.int64) * 60_000_000 if aware.all() else None
+    minutes = (ahead.fillna(0) * 60 + minutes_ahead.fillna(0)).to_numpy(np.int64)
+    offset = np.where(fields["sign"] == "-", -minutes, minutes) * 60_000_000 if aware.all() else None
     return Stamps(index, wall, offset), {"date_order": order} if order else {}
 
 
@@ -60,9 +61,9 @@ def _join(parts: pd.DataFrame, options: ReadOptions) -> pd.Series:
     """One text per row, from a date (or year, month and day) and a clock time (or hour, minute and second)."""
     columns = [parts[name] for name in parts]
     if options.time_format:
-        return columns[0].str.cat(columns[1:], sep=" ") if columns[1:] else columns[0]
+        return _joined(columns, " ")
     if len(columns) >= 3 and plain_name(parts.columns[0]) == "year":
-        columns[:3] = [columns[0].str.cat(columns[1:3], sep="-")]
+        columns[:3] = [_joined(columns[:3], "-")]
     date, *clock = columns
     date_only = date.str.replace(r"(?i)[ t]0?0:00(:00(\.0+)?)?$", "", regex=True) if clock else date
     if not clock or date_only.str.contains(":").any():
@@ -72,8 +73,12 @@ def _join(parts: pd.DataFrame, options: ReadOptions) -> pd.Series:
     if clock[0].str.len().max() > 2:  # 0930
         digits = clock[0].str.zfill(4)
         return date_only + " " + digits.str[:2] + ":" + digits.str[2:]
-    minutes = [column.str.zfill(2) for column in clock[1:]]
-    return date_only + " " + (clock[0].str.cat(minutes, sep=":") if minutes else clock[0] + ":00")
+    hour_and_more = _joined([column.str.zfill(2) for column in clock], ":")
+    return _joined([date_only, hour_and_more if clock[1:] else hour_and_more + ":00"], " ")
+
+
+def _joined(columns: list[pd.Series], separator: str) -> pd.Series:
+    return reduce(lambda left, right: left + separator + right, columns)
 
 
 def _refuse(text: pd.Series, wrong: pd.Series | np.ndarray) -> None:
@@ -132,9 +137,8 @@ def _parse_dates(spellings: pd.Series, order: str | None) -> tuple[pd.Series, st
         differ = readings["day-first"] != readings["month-first"]
         if max(failures.values()) == 0 and "." not in text[either].iloc[0]:  # 01.02.2024 is day-first everywhere
             if differ.any():
-                raise InputError(
-                    f"{quoted(text[either][differ].iloc[0])} may be day-first or month-first; say which with --date-order"
-                )
+                example = quoted(text[either][differ].iloc[0])
+                raise InputError(f"{example} may be day-first or month-first; say which with --date-order")
             dates[either] = readings[order]
             return dates, None
     dates[either] = readings[order]

@@ -16,10 +16,10 @@ DEFAULT_NEIGHBORS = 16
 _MOST_LINKS = 32  # per sensor, above which the weaker ones are no longer short range
 
 
-def short_range_mask(graph: Graph) -> SpatialMask:
-    """Six hops along roads; the listed pairs of an adjacency matrix; or else the 16 nearest sensors."""
+def short_range_mask(graph: Graph, hops: int = DEFAULT_HOPS) -> SpatialMask:
+    """`hops` hops along roads; the listed pairs of an adjacency matrix; or else the 16 nearest sensors."""
     if graph.kind == "roads":
-        return hop_mask(graph, DEFAULT_HOPS)
+        return hop_mask(graph, hops)
     if graph.kind == "links" and (graph.weights is None or graph.undirected.nnz <= _MOST_LINKS * len(graph.sensors)):
         return hop_mask(graph, 1)
     return neighbor_mask(graph.nearest(DEFAULT_NEIGHBORS - 1)[0])

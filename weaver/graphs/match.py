@@ -11,6 +11,7 @@ from weaver.data.messages import quoted, some
 from weaver.data.series import numbered
 from weaver.data.text import MAX_LINE, open_text
 from weaver.errors import InputError
+from weaver.graphs.graph import ROAD_DEGREE
 
 MOST_ISOLATED = 0.05  # the share of sensors that an edge list may leave out
 
@@ -33,8 +34,11 @@ def match_nodes(ids: Sequence[str] | None, count: int, sensors: tuple[str, ...],
     return np.arange(count)
 
 
-def match_ends(ids: Sequence[str], sensors: tuple[str, ...], path: Path, notes: list[str]) -> np.ndarray:
-    """For the distinct `ids` of an edge list: the sensor of each, or -1 for one that the series lacks."""
+def match_ends(ids: Sequence[str], edges: int, sensors: tuple[str, ...], path: Path, notes: list[str]) -> np.ndarray:
+    """For the distinct `ids` of an edge list: the sensor of each, or -1 for one that the series lacks.
+
+    Only a table of many pairs per node may have such extra nodes: leaving one out of a road would cut it.
+    """
     size, known = len(sensors), set(ids)
     unnamed = sensors == numbered(size)
     names: Sequence[str] = sensors
@@ -48,8 +52,10 @@ def match_ends(ids: Sequence[str], sensors: tuple[str, ...], path: Path, notes: 
     sensor_of = {name: sensor for sensor, name in enumerate(names)}
     absent = [sensor for sensor, name in zip(sensors, names, strict=True) if name not in known]
     unknown = [name for name in ids if name not in sensor_of]
-    if (unknown and (absent or unnamed)) or len(absent) > max(1, MOST_ISOLATED * size):
-        cure = "" if unknown else "; give an isolated sensor an edge to itself"
+    if (unknown and (absent or unnamed or edges <= ROAD_DEGREE * len(ids))) or len(absent) > max(
+        1, MOST_ISOLATED * size
+    ):
+        cure = "" if unknown or 2 * len(absent) > size else "; give an isolated sensor an edge to itself"
         if unnamed and len(unknown) == len(ids):
             cure = f"; the series has no ids, so list them in its order in {quoted(path.with_suffix('.txt').name)}"
         raise _misfit(absent, unknown, cure)

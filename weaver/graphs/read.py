@@ -105,7 +105,8 @@ def _roles(header: Sequence[str]) -> dict[str, int]:
 
 
 def _from_text(cells: _Cells, sensors: tuple[str, ...], notes: list[str]) -> Graph:
-    roles, width = cells.roles, len(cells.columns)
+    width = len(cells.columns)
+    roles = {} if set(sensors) <= set(cells.header or ()) else cells.roles  # sensors may be called x and y
     if "from" in roles and "to" in roles:
         value = roles.get(
             "length", roles.get("weight", 2 if width == 3 and {roles["from"], roles["to"]} == {0, 1} else None)
@@ -124,6 +125,8 @@ def _from_text(cells: _Cells, sensors: tuple[str, ...], notes: list[str]) -> Gra
     if (matrix := _text_matrix(cells, sensors)) is not None:
         return _from_matrix(*matrix, sensors, notes)
     if width in (2, 3):
+        if cells.header and set(cells.header[:2]) <= set(sensors):
+            raise InputError(f"{quoted(cells.header[-1])} in its first edge is not a number")
         return _from_edges(cells, (0, 1, 2 if width == 3 else None), sensors, notes)
     raise InputError(
         f"has {cells.rows:,} row(s) of {width:,} field(s), which is no edge list (from,to,distance), "
@@ -143,7 +146,8 @@ def _text_matrix(cells: _Cells, sensors: tuple[str, ...]) -> tuple[np.ndarray, l
     width, rows = len(cells.columns), cells.rows
     top = cells.header or [clean_id(column[0].as_py() or "") for column in cells.columns]
     skip = 0 if cells.header else 1  # a header of numeric ids came as a row
-    if width > 2 and rows - skip == width - 1 and sorted(top[1:]) == sorted(side := cells.ids(0, skip)):
+    has_corner = not looks_like(NUMBER, top[0])  # without it, a symmetric matrix would pass for its own ids
+    if width > 2 and has_corner and rows - skip == width - 1 and sorted(top[1:]) == sorted(side := cells.ids(0, skip)):
         return cells.numbers([top.index(name, 1) for name in side], skip), side
     if width <= 3 and (width != len(sensors) or (cells.header and set(top) != set(sensors))):
         return None  # a short edge list
@@ -165,8 +169,10 @@ def _from_edges(
     ends = pc.fill_null(pa.concat_arrays([cells.columns[source], cells.columns[target]]), "").dictionary_encode()
     ids, index = np.unique([clean_id(cell) for cell in ends.dictionary.to_pylist()], return_inverse=True)
     if "" in ids:
-        raise InputError("an edge lacks one of its ends")
-    edges = match_ends(ids.tolist(), sensors, cells.text.path, notes)[index][ends.indices.to_numpy()].reshape(2, -1)
+        raise InputError("a row lacks 'from' or 'to'; remove rows that are not edges, such as units and totals")
+    edges = match_ends(ids.tolist(), cells.rows, sensors, cells.text.path, notes)[index][
+        ends.indices.to_numpy()
+    ].reshape(2, -1)
     inside = (edges >= 0).all(0)
     if value is None:
         return Graph(sensors, edges[:, inside])

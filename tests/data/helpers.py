@@ -1,0 +1,12 @@
+import numpy as np
+
+
+def assert_reads_as(series, frame):
+    assert series.sensors == tuple(frame.columns)
+    assert list(series.times) == list(frame.index)
+    np.testing.assert_array_equal(series.values, frame.to_numpy(np.float32))
+    assert series.values.dtype == np.float32
+
+
+def as_long(frame):
+    return frame.rename_axis(index="time").reset_index().melt("time", var_name="sensor", value_name="speed")
