@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from weaver import models as models
     from weaver import nn as nn
+    from weaver.training import Run as Run
+    from weaver.training import load_run as load_run
+    from weaver.training import train as train
     from weaver_kernels import SpatialMask as SpatialMask
     from weaver_kernels import kronecker_attention as kronecker_attention
     from weaver_kernels import kronecker_matmul as kronecker_matmul
@@ -18,6 +21,9 @@ if TYPE_CHECKING:
 
 _SUBPACKAGES = ("data", "graphs", "models", "nn")
 _HOMES = {
+    "Run": "weaver.training",
+    "load_run": "weaver.training",
+    "train": "weaver.training",
     "SpatialMask": "weaver_kernels",
     "kronecker_attention": "weaver_kernels",
     "kronecker_matmul": "weaver_kernels",

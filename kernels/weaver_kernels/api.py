@@ -66,6 +66,7 @@ def kronecker_attention(
             a_t = _tanimoto_scores(q_t.transpose(1, 2).float(), k_t.transpose(1, 2).float(), eps)
         else:
             a_t = factor_scores(q_t, k_t, score, eps)
+        checks.no_tangents(a_t, q_s, k_s, v)
         q, k, v = q_s.unsqueeze(1), k_s.unsqueeze(1), v.unsqueeze(1)
         logit_scale = q_s.shape[-1] ** -0.5
         out, _ = ops.attention(q, k, v, scale * a_t, *ops.mask_tensors(mask), score, logit_scale, eps, backend)
@@ -121,6 +122,7 @@ def masked_attention(
     if backend in PLAIN_BACKENDS:
         with _without_autocast(v):
             return reference.masked_attention(q, k, v, mask, scale)
+    checks.no_tangents(q, k, v)
     shape = (*q.shape[:-1], v.shape[-1])
     q, k, v = (_two_batch_axes(x, 3) for x in (q, k, v))
     out, _ = ops.attention(q, k, v.unsqueeze(2), None, *ops.mask_tensors(mask), "softmax", scale, 0.0, backend)
@@ -131,6 +133,7 @@ def _tanimoto_scores(q: Tensor, k: Tensor, eps: float) -> Tensor:
     backend = route(Need.of("tanimoto_scores", "tanimoto", q, q, None))
     if backend in PLAIN_BACKENDS:
         return tanimoto(q, k, eps).to(q.dtype)
+    checks.no_tangents(q, k)
     scores = ops.scores(_two_batch_axes(q, 2), _two_batch_axes(k, 2), eps, backend)
     return scores if q.dim() == 4 else scores.view(*q.shape[:-1], k.shape[-2])
 

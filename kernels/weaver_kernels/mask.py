@@ -33,7 +33,7 @@ class SpatialMask:
 
     num_nodes: int
     _index: Tensor  # the parts of `Edges`, end to end
-    _bits: Tensor  # (2, N, ceil(N/32)) int32, or empty if sparse: bit j of row i allows (i, j); then its transpose
+    _bits: Tensor  # see `bits`; flat, so that compiled code does not depend on its shape
 
     @classmethod
     def from_dense(cls, allowed: Tensor) -> SpatialMask:
@@ -81,9 +81,9 @@ class SpatialMask:
             offsets = torch.searchsorted(queries, nodes), torch.searchsorted(keys_by_column, nodes)
             index = torch.cat([part.int() for part in Edges(*offsets, keys, queries[positions], positions)])
             if len(pairs) >= _BITS_FROM_DENSITY * num_nodes**2:
-                bits = torch.stack([_bit_rows(queries, keys, num_nodes), _bit_rows(keys, queries, num_nodes)])
+                bits = torch.cat([_bit_rows(queries, keys, num_nodes), _bit_rows(keys, queries, num_nodes)])
             else:
-                bits = index.new_empty(2, num_nodes, 0)
+                bits = index.new_empty(0)
         return cls(num_nodes=num_nodes, _index=index, _bits=bits)
 
     @property
@@ -100,8 +100,8 @@ class SpatialMask:
         return Edges(*self._index.split([self.num_nodes + 1] * 2 + [self.num_edges] * 3))
 
     def bits(self) -> Tensor | None:
-        """The bit matrix and its transpose, for kernels; None if under 1/64 of the pairs are allowed."""
-        return self._bits if self._bits.numel() else None
+        """For kernels, int32 (2, N, ceil(N/32)): bit j of row i allows (i, j); then its transpose. None if sparse."""
+        return self._bits.view(2, self.num_nodes, -1) if self._bits.numel() else None
 
     def to(self, device: torch.device | str | int) -> SpatialMask:
         """The same mask on another device."""
@@ -145,4 +145,4 @@ def _bit_rows(rows: Tensor, columns: Tensor, num_nodes: int) -> Tensor:
     words = -(-num_nodes // _WORD_BITS)
     bits = rows.new_zeros(num_nodes * words)
     bits.index_add_(0, rows * words + columns // _WORD_BITS, 1 << (columns % _WORD_BITS))
-    return bits.int().view(num_nodes, words)
+    return bits.int()

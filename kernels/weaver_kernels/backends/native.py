@@ -89,4 +89,4 @@ def _mask(mask: SpatialMask | None) -> tuple[int, ...]:
     edges, start, offsets_bytes = mask.num_edges, mask._index.data_ptr(), 4 * (mask.num_nodes + 1)
     keys = start + 2 * offsets_bytes
     parts = start, start + offsets_bytes, keys, keys + 4 * edges, keys + 8 * edges
-    return edges, *parts, mask._bits.shape[2], mask._bits.data_ptr()
+    return edges, *parts, mask._bits.numel() // (2 * mask.num_nodes), mask._bits.data_ptr()

@@ -1,0 +1,75 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.contract.harness import Harness
+from weaver import kronecker_attention, masked_attention, tanimoto_scores
+from weaver_kernels import SCORES
+from weaver_kernels.backends import cpu
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+@pytest.fixture(params=[1, 2, 3, 23])
+def harness(request):
+    threads = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield Harness("cpu", "cpu")
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("density", [None, 0.02, 0.6])
+def test_threads_share_the_slices_left_over(harness, density, dtype):
+    mask = harness.mask(263, density)
+    inputs = harness.kronecker_inputs(p=8, n=263, h=5, d=5, dtype=dtype)
+    for score in SCORES:
+        harness.check(kronecker_attention, inputs, score=score, mask=mask)
+    harness.check(masked_attention, harness.attention_inputs((), n=263, h=1, d=38, dtype=dtype), mask=mask)
+    first, second = (harness.run(kronecker_attention, inputs, mask=mask) for _ in range(2))
+    assert all(torch.equal(first[name], second[name]) for name in first)
+
+
+def test_threads_share_one_score_matrix(harness):
+    harness.check(tanimoto_scores, {"q": harness.randn(300, 9), "k": harness.randn(531, 9)})
+
+
+@linux_only
+def test_one_openmp_runtime_is_mapped():
+    assert cpu.library().threaded
+    runtimes = set(re.findall(r"/\S*/lib[gi]?omp[^/\s]*\.so\S*", Path("/proc/self/maps").read_text()))
+    assert len(runtimes) == 1, runtimes
+
+
+LARGE_GRAPHS = """
+import re, torch, weaver
+
+def megabytes(field):
+    return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1000
+
+def kronecker(n, mask=None):
+    shapes = [(1, 12, 1, 8)] * 2 + [(1, n, 1, 8)] * 2 + [(1, 12, n, 1, 8)]
+    weaver.kronecker_attention(*(torch.randn(s, requires_grad=True) for s in shapes), mask=mask).sum().backward()
+
+torch.set_num_threads(2)
+kronecker(20)
+imported = megabytes("VmRSS")
+kronecker(40_000)
+print(megabytes("VmHWM") - imported)
+mask = weaver.SpatialMask.from_neighbors(torch.randint(100_000, (100_000, 16)))
+kronecker(100_000, mask)
+weaver.masked_attention(*torch.randn(3, 100_000, 2, 16, requires_grad=True), mask).sum().backward()
+print(megabytes("VmHWM") - imported)
+"""
+
+
+@linux_only
+def test_no_node_by_node_matrix_is_stored():
+    printed = subprocess.run([sys.executable, "-c", LARGE_GRAPHS], capture_output=True, text=True, check=True).stdout
+    dense, masked = map(float, printed.split())
+    assert dense < 400  # the matrix alone would take 6,400 MB
+    assert masked < 800  # and this one 40,000 MB

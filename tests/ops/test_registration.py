@@ -1,0 +1,121 @@
+"""The ops under torch's own machinery: opcheck, compile, export and higher derivatives."""
+
+import pytest
+import torch
+
+from tests.contract.harness import Harness
+from weaver import kronecker_attention, kronecker_matmul, masked_attention, tanimoto_scores, use_backend
+from weaver_kernels import ops, verify
+
+
+@pytest.fixture
+def harness():
+    torch.compiler.reset()
+    return Harness("cpu", "cpu")
+
+
+def differentiable(*tensors):
+    return [x.requires_grad_() for x in tensors]
+
+
+@pytest.mark.parametrize(("score", "temporal", "density"), [("tanimoto", True, None), ("softmax", False, 0.1)])
+def test_opcheck_attention(harness, score, temporal, density):
+    q, k = (harness.randn(2, 1, 9, 3, 4, layout="permuted") for _ in "qk")
+    v = harness.randn(2, 1, 5 if temporal else 1, 9, 3, 6, layout="permuted")
+    factor = harness.randn(2, 3, 7, 5).requires_grad_() if temporal else None
+    mask = ops.mask_tensors(harness.mask(9, density))
+    torch.library.opcheck(ops.attention, (*differentiable(q, k, v), factor, *mask, score, 0.5, 1e-6, "auto"))
+
+
+def test_opcheck_scores(harness):
+    q, k = harness.randn(2, 3, 9, 4, layout="permuted"), harness.randn(2, 3, 5, 4)
+    torch.library.opcheck(ops.scores, (*differentiable(q, k), 1e-6, "auto"))
+
+
+def every_op(q_t, k_t, q_s, k_s, v, mask):
+    variants = [{}, {"score": "softmax", "mask": mask}, {"score": "cosine", "scale": 0.1}]
+    out = sum(kronecker_attention(q_t, k_t, q_s, k_s, v, **options) for options in variants)
+    a_t, a_s = (tanimoto_scores(q.transpose(1, 2), k.transpose(1, 2)) for q, k in ((q_t, k_t), (q_s, k_s)))
+    over_time = v.transpose(1, 2)
+    over_time = masked_attention(over_time, over_time, over_time).transpose(1, 2)
+    return out + kronecker_matmul(a_t, a_s, v) + masked_attention(v, v.flip(-1), v, mask) + over_time
+
+
+def assert_same_results(compiled, plain, inputs, **options):
+    found, expected = (verify.output_and_gradients(op, inputs, "auto", **options) for op in (compiled, plain))
+    torch.testing.assert_close(found, expected)
+
+
+def test_one_dynamic_graph_serves_every_size(harness):
+    compiled = torch.compile(every_op, fullgraph=True, dynamic=True, backend="aot_eager")
+    for stance, b, p, n in [("default", 3, 5, 21), ("fail_on_recompile", 6, 7, 33), ("fail_on_recompile", 9, 4, 90)]:
+        with torch.compiler.set_stance(stance):
+            assert_same_results(compiled, every_op, harness.kronecker_inputs(b, p, n, d=8), mask=harness.mask(n, 0.3))
+
+
+def test_wrong_values_only_under_inductor(harness):
+    def layer(x, mask):  # views of one projection, a transposed output and a strided upstream gradient
+        q, k, v = x.unbind(3)
+        over_time = masked_attention(*(y.transpose(1, 2) for y in (q, k, v))).transpose(1, 2)
+        kronecker = kronecker_attention(q[:, :, 0], k[:, :, 0], q[:, 0], k[:, 0], v, scale=0.1)
+        return torch.cat([over_time, masked_attention(q, k, v, mask), kronecker], -1)
+
+    inputs = {"x": harness.randn(2, 5, 21, 3, 2, 8)}
+    assert_same_results(torch.compile(layer, fullgraph=True), layer, inputs, mask=harness.mask(21, 0.1))
+
+
+def test_compiled_code_follows_use_backend(harness):
+    compiled = torch.compile(tanimoto_scores, fullgraph=True, backend="aot_eager")
+    q = harness.randn(4, 3)
+    compiled(q, q)
+    with use_backend("cuda"), pytest.raises(RuntimeError, match="'cuda' backend cannot run"):
+        compiled(q, q)
+
+
+def test_export_keeps_the_op_and_a_dynamic_node_count(harness, tmp_path):
+    class Attention(torch.nn.Module):
+        def forward(self, q_t, k_t, q_s, k_s, v):
+            return kronecker_attention(q_t, k_t, q_s, k_s, v)
+
+    nodes = torch.export.Dim("nodes")
+    dynamic = {"q_t": None, "k_t": None, "q_s": {1: nodes}, "k_s": {1: nodes}, "v": {2: nodes}}
+    program = torch.export.export(Attention(), (), harness.kronecker_inputs(), dynamic_shapes=dynamic)
+    assert "weaver.attention" in str(program.graph)
+    torch.export.save(program, tmp_path / "attention.pt2")
+    larger = harness.kronecker_inputs(n=90)
+    assert torch.equal(torch.export.load(tmp_path / "attention.pt2").module()(**larger), kronecker_attention(**larger))
+
+
+def test_export_takes_a_mask_as_an_input(harness):
+    class Attention(torch.nn.Module):
+        def forward(self, q, k, v, mask):
+            return masked_attention(q, k, v, mask)
+
+    inputs = harness.attention_inputs() | {"mask": harness.mask(21, 0.1)}
+    assert torch.equal(torch.export.export(Attention(), (), inputs).module()(**inputs), masked_attention(**inputs))
+
+
+@pytest.mark.parametrize("op", [lambda x: masked_attention(x, x, x), lambda x: tanimoto_scores(x, x)])
+def test_higher_and_forward_derivatives_raise_on_kernels_and_work_on_torch(harness, op):
+    x = harness.randn(4, 2, 3).requires_grad_()
+    (grad,) = torch.autograd.grad(op(x).sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="no autograd formula"):
+        (grad.sum() + x.sum()).backward()
+    with pytest.raises(NotImplementedError, match="torch"):
+        torch.func.jvp(op, (x.detach(),), (torch.ones_like(x),))
+    with use_backend("torch"):
+        assert torch.autograd.gradgradcheck(op, x.double())
+
+
+def test_backward_reuses_the_backend_of_its_forward(harness):
+    q = harness.randn(4, 3).requires_grad_()
+    (expected,) = torch.autograd.grad(tanimoto_scores(q, q).sum(), q)
+    loss = tanimoto_scores(q, q).sum()
+    with use_backend("cuda"):
+        loss.backward()
+    assert torch.equal(q.grad, expected)
+
+
+def test_meta_tensors_give_shapes(harness):
+    inputs = {name: x.to("meta") for name, x in harness.kronecker_inputs(pq=5, nq=4).items()}
+    assert kronecker_attention(**inputs).shape == (1, 5, 4, 2, 16)
