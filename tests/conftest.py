@@ -20,8 +20,3 @@ def shared_data():
 def pytest_addoption(parser):
     parser.addoption("--backends", default="torch,cpu", help="for tests/contract: any of torch,cpu,triton,cuda")
     parser.addoption("--device", default="cpu", help="for tests/contract: on cpu, triton and cuda are emulated")
-
-
-def pytest_configure(config):
-    if config.getoption("--device") == "cpu" and "triton" in config.getoption("--backends"):
-        os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are first imported

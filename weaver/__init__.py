@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from weaver_kernels import tanimoto_scores as tanimoto_scores
     from weaver_kernels import use_backend as use_backend
 
-_SUBPACKAGES = ("data", "graphs", "models", "nn")
+_SUBPACKAGES = ("data", "graphs", "models", "nn", "plots", "training")
 _HOMES = {
     "Run": "weaver.training",
     "load_run": "weaver.training",

@@ -1,4 +1,7 @@
-"""One suite for every backend: `pytest tests/contract --backends torch,cpu,triton,cuda [--device cuda]`."""
+"""One suite for every backend: `pytest tests/contract --backends torch,cpu,triton,cuda [--device cuda]`.
+
+On the CPU, Triton needs TRITON_INTERPRET=1 in the environment from the start.
+"""
 
 import contextlib
 

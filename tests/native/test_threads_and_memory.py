@@ -1,7 +1,6 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +11,10 @@ from weaver_kernels import SCORES
 from weaver_kernels.backends import cpu
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+def printed_by(program):
+    return subprocess.run([sys.executable, "-c", program], stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
 @pytest.fixture(params=[1, 2, 3, 23])
@@ -41,7 +44,11 @@ def test_threads_share_one_score_matrix(harness):
 @linux_only
 def test_one_openmp_runtime_is_mapped():
     assert cpu.library().threaded
-    runtimes = set(re.findall(r"/\S*/lib[gi]?omp[^/\s]*\.so\S*", Path("/proc/self/maps").read_text()))
+    maps = printed_by(
+        "import weaver, torch; weaver.tanimoto_scores(*torch.ones(2, 999, 9)); print(*open('/proc/self/maps'))"
+    )
+    assert "libweaver_cpu" in maps
+    runtimes = set(re.findall(r"/\S*/lib[gi]?omp[^/\s]*\.so\S*", maps))
     assert len(runtimes) == 1, runtimes
 
 
@@ -69,7 +76,6 @@ print(megabytes("VmHWM") - imported)
 
 @linux_only
 def test_no_node_by_node_matrix_is_stored():
-    printed = subprocess.run([sys.executable, "-c", LARGE_GRAPHS], capture_output=True, text=True, check=True).stdout
-    dense, masked = map(float, printed.split())
+    dense, masked = map(float, printed_by(LARGE_GRAPHS).split())
     assert dense < 400  # the matrix alone would take 6,400 MB
     assert masked < 800  # and this one 40,000 MB
