@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from weaver.errors import InputError
-from weaver.training.folder import CHECKPOINT, LOG, WEIGHTS, read_tensors, write_tensors, write_text
+from weaver.training.folder import CHECKPOINT, LOG, WEIGHTS, read_tensors, write_bytes, write_tensors
 from weaver.training.step import TrainingStep
 
 
@@ -37,7 +37,7 @@ class Progress:
     def publish(self, folder: Path) -> None:
         """Writes the files that users read."""
         write_tensors(folder / WEIGHTS, self.best_weights)
-        write_text(folder / LOG, pd.DataFrame(self.log).to_csv(index=False))
+        write_bytes(folder / LOG, pd.DataFrame(self.log).to_csv(index=False).encode())
 
     @classmethod
     def restore(cls, folder: Path, step: TrainingStep, steps_per_epoch: int) -> Self:

@@ -2,13 +2,16 @@
 
 import itertools
 import json
+import os
 import re
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from weaver.data.write import atomic_path
@@ -25,13 +28,15 @@ PICTURES = ("curves", "horizons", "forecast", "factors", "influences", "dictiona
 DEFAULT_PARENT = Path("runs")
 
 
-def write_text(path: Path, text: str) -> None:
-    with atomic_path(path) as temporary:
-        temporary.write_text(text, encoding="utf-8")
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic_path(path) as temporary, temporary.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    write_text(path, json.dumps(content, indent=2) + "\n")
+    write_bytes(path, json.dumps(content, indent=2).encode() + b"\n")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -45,11 +50,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
-    with atomic_path(path) as temporary:
-        try:
-            save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, temporary, metadata)
-        except SafetensorError as error:  # how the library reports a full disk
-            raise OSError(f"{path} could not be written: {error}") from None
+    write_bytes(path, save({name: tensor.contiguous() for name, tensor in tensors.items()}, metadata))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -73,15 +74,44 @@ def default_folder(data: str | None, model: str, *, latest: bool) -> Path:
     return previous if latest and previous else folder
 
 
+def holds_run(folder: Path) -> bool:
+    return (folder / RECORD).is_file() and {"format", "model"} <= read_json(folder / RECORD).keys()
+
+
 def check_free(folder: Path, *, overwrite: bool) -> None:
     """Raises unless a new run may be put there."""
-    if (folder / RECORD).exists():
+    if holds_run(folder):
         if not overwrite:
             raise InputError(f"{folder} already holds a run: add --resume or --overwrite, or choose another --out")
     elif folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; --out needs a new or empty folder")
     elif taken := [path.name for path in own_files(folder) if path.exists()]:
         raise InputError(f"{folder} holds no run, but has its own {taken[0]}; choose another --out")
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Makes the folder, and keeps other processes from training in it. The lock ends with the process at the latest."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"another process is training in {folder}; stop it, or choose another --out") from None
+        except OSError:
+            pass  # some network file systems cannot lock a folder
+        for path in own_files(folder):
+            for left_by_a_kill in folder.glob(f".[0-9]*.{path.name}"):
+                left_by_a_kill.unlink()
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def clear(folder: Path) -> None:

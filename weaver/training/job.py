@@ -21,7 +21,7 @@ from weaver.training.windows import count_targets
 POSITIONS_PER_BATCH = {"weaver": 400_000, "ieeaformer": 100_000}
 LEAST_STEPS = 3000  # a short series gets more epochs by default, until the optimiser has taken this many steps
 # Compiling pays from about this many positions in all, where each step's overhead counts as STEP_POSITIONS more.
-COMPILE_POSITIONS, STEP_POSITIONS = 80_000_000, 3000
+COMPILE_POSITIONS, STEP_POSITIONS = 200_000_000, 12_000
 
 
 @dataclass(frozen=True, eq=False)

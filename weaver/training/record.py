@@ -10,7 +10,7 @@ import pandas as pd
 
 from weaver.data import ReadOptions, Series
 from weaver.errors import InputError
-from weaver.training.folder import RECORD, read_json, write_json
+from weaver.training.folder import RECORD, holds_run, read_json, write_json
 from weaver.training.statistics import Scaler
 
 FORMAT = 1
@@ -48,7 +48,7 @@ class Record:
     @classmethod
     def load(cls, folder: Path) -> Self:
         path = folder / RECORD
-        if not path.is_file():
+        if not holds_run(folder):
             raise InputError(
                 f"{folder} is not a run folder: " + (f"it has no {RECORD}" if folder.is_dir() else "no such folder")
             )

@@ -1,6 +1,9 @@
 """One optimiser step, exactly as `weaver train` takes it."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 from lightning.fabric import Fabric
@@ -10,6 +13,20 @@ from torch.nn import functional
 from weaver.training.job import Job
 from weaver.training.scoring import model_inputs
 from weaver.training.windows import Windows
+
+
+@contextmanager
+def _repeatable() -> Iterator[None]:
+    """Without this, compiled code sums an embedding's gradient with atomics, and no two runs end alike."""
+    switches: Any = torch.utils.deterministic
+    mode, fill = torch.get_deterministic_debug_mode(), switches.fill_uninitialized_memory
+    torch.set_deterministic_debug_mode(mode or "warn")
+    switches.fill_uninitialized_memory = False  # it would cost a pass over every new tensor
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
+        switches.fill_uninitialized_memory = fill
 
 
 class WindowLoss(nn.Module):
@@ -51,8 +68,9 @@ class TrainingStep:
         self.scheduler = self.recipe.make_scheduler(self.optimizer, job.steps_per_epoch)
 
     def __call__(self, starts: Tensor) -> Tensor:
-        loss = self.loss(starts[self.share].contiguous()) / self.targets_per_process[starts].sum()
-        self.fabric.backward(loss)
+        with _repeatable():
+            loss = self.loss(starts[self.share].contiguous()) / self.targets_per_process[starts].sum()
+            self.fabric.backward(loss)
         if self.recipe.clip_norm:
             nn.utils.clip_grad_norm_(self.parameters, self.recipe.clip_norm, foreach=True)
         self.optimizer.step()

@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -72,15 +73,15 @@ def train(
     if out is None and not (resume or overwrite):
         folder = default_folder(latest=False)  # another run may have taken the name meanwhile
     run = Run(folder, _record(job), job.model, job.averages)
-    if is_first_process():
-        _begin(run, job, resume=resume, overwrite=overwrite)
-    try:
-        _train_and_score(job, run, hardware, say)
-    except KeyboardInterrupt as interrupt:
-        interrupt.add_note(
-            f"To go on from the last whole epoch: weaver train --resume --out {shlex.quote(str(folder))}"
-        )
-        raise
+    with files.claimed(folder) if is_first_process() else nullcontext():
+        if is_first_process():
+            _begin(run, job, resume=resume, overwrite=overwrite)
+        try:
+            _train_and_score(job, run, hardware, say)
+        except KeyboardInterrupt as interrupt:
+            command = f"weaver train --resume --out {shlex.quote(str(folder))}"
+            interrupt.add_note(f"To go on from the last whole epoch: {command}")
+            raise
     if pictures and is_first_process():
         from weaver.plots import draw_run
 
@@ -130,10 +131,9 @@ def _record(job: Job) -> Record:
 
 
 def _begin(run: Run, job: Job, *, resume: bool, overwrite: bool) -> None:
-    """Makes the folder. An old run goes only now, when the data has been read and the new model built."""
+    """Writes what is known from the start. An old run goes only now, with the data read and the new model built."""
     if not resume:
         files.check_free(run.folder, overwrite=overwrite)
-        run.folder.mkdir(parents=True, exist_ok=True)
         files.clear(run.folder)
     run.record.save(run.folder)
     files.write_json(run.folder / files.CONFIG, job.settings.to_dict())

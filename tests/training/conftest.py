@@ -1,0 +1,17 @@
+import pytest
+
+from tests.training.samples import QUIET, TINY, traffic
+from weaver.training import train
+
+
+@pytest.fixture(scope="session")
+def export(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "export.csv"
+    traffic().to_csv(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def trained(export, tmp_path_factory):
+    """A finished run, which tests must not change."""
+    return train(export, tmp_path_factory.mktemp("runs") / "run", **QUIET, **TINY)

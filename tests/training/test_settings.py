@@ -1,0 +1,105 @@
+from dataclasses import fields
+
+import numpy as np
+import pytest
+import torch
+
+from tests.training.samples import TINY, as_series, traffic
+from weaver.data import ReadOptions, Series
+from weaver.errors import InputError
+from weaver.models.config import CONFIGS
+from weaver.models.recipe import RECIPES, Recipe
+from weaver.training import job
+from weaver.training.settings import RunOptions, Settings, read_config
+
+CPU = torch.device("cpu")
+
+
+def decided(sensors, windows, processes=1, **given):
+    series = Series(np.ones((1, sensors), np.float32), tuple(map(str, range(sensors))))
+    return job._decided(Settings.from_dict(given), series, windows, CPU, processes)
+
+
+@pytest.mark.parametrize("model", CONFIGS)
+def test_every_setting_has_a_name_of_its_own_and_is_saved(model):
+    owners = (RunOptions, Recipe, CONFIGS[model])
+    names = [field.name for owner in (*owners, ReadOptions) for field in fields(owner)]
+    assert len(names) == len(set(names))
+    saved = Settings.from_dict({"model": model}).to_dict()
+    assert {field.name for owner in owners for field in fields(owner)} <= set(saved)
+    assert Settings.from_dict(saved).to_dict() == saved
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"epoch": 3}, "did you mean epochs"),
+        ({"model": "ieeaformer", "score": "dot"}, "not a setting for the model ieeaformer"),
+        ({"model": "lstm"}, "model must be one of"),
+        ({"epochs": 0}, "epochs must be"),
+        ({"epochs": "ten"}, "epochs must be"),
+        ({"learning_rate": float("nan")}, "learning_rate must be"),
+        ({"seed": -1}, "seed must be"),
+        ({"compile": "yes"}, "compile must be"),
+    ],
+)
+def test_bad_settings_are_named(given, message):
+    with pytest.raises(InputError, match=message):
+        Settings.from_dict(given)
+
+
+@pytest.mark.parametrize(("graph", "kind"), [("none", "none"), ("correlation", "correlation"), ("roads.csv", "road")])
+def test_a_graph_file_restricts_weaver_to_the_road(graph, kind):
+    assert Settings.from_dict({"graph": graph}).model.graph == kind
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.toml", "\ufeffbatch-size = 8"), ("a.JSON", '{"batch_size": 8}')])
+def test_config_files(tmp_path, name, text):
+    (tmp_path / name).write_text(text, encoding="utf-8")
+    assert read_config(tmp_path / name) == {"batch_size": 8}
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.yaml", b"epochs: 3"), ("a.json", b"[1]"), ("a.toml", b"\xff\xfe")])
+def test_other_config_files_are_refused(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text)
+    with pytest.raises(InputError, match=name):
+        read_config(tmp_path / name)
+
+
+@pytest.mark.parametrize("model", CONFIGS)
+def test_the_default_batch_shrinks_for_large_networks_only(model):
+    assert decided(170, 10_000, model=model)[0].recipe.batch_size == RECIPES[model].batch_size
+    assert 1 <= decided(8600, 10_000, model=model)[0].recipe.batch_size <= 3
+    assert decided(8600, 10_000, model=model, batch_size=64)[0].recipe.batch_size == 64
+
+
+def test_a_short_series_gets_more_epochs_unless_they_are_set():
+    assert decided(5, 1000)[0].recipe.epochs > RECIPES["weaver"].epochs == decided(5, 100_000)[0].recipe.epochs
+    assert decided(5, 1000, epochs=2)[0].recipe.epochs == 2
+
+
+def test_a_batch_is_no_larger_than_the_data_and_no_smaller_than_the_processes():
+    settings, steps = decided(5, 7)
+    assert (settings.recipe.batch_size, steps) == (7, 1)
+    with pytest.raises(InputError, match="cannot share"):
+        decided(5, 100, processes=4, batch_size=2)
+
+
+def test_only_long_runs_are_compiled_and_only_with_a_compiler(monkeypatch):
+    monkeypatch.setattr(job, "can_compile", lambda device: True)
+    assert decided(207, 24_000)[0].run.compile is True
+    assert decided(207, 24_000, max_batches=5)[0].run.compile is False
+    monkeypatch.setattr(job, "can_compile", lambda device: False)
+    assert decided(207, 24_000)[0].run.compile is False
+    with pytest.raises(InputError, match="--no-compile"):
+        decided(207, 24_000, compile=True)
+
+
+def test_an_epoch_holds_each_training_window_at_most_once_in_its_own_order():
+    frame = traffic()
+    frame.iloc[50:70] = np.nan
+    prepared = job.prepare(as_series(frame), Settings.from_dict(TINY), CPU)
+    first = prepared.batches(1).flatten().tolist()
+    assert len(first) == len(set(first)) > len(prepared.train_starts) - TINY["batch_size"]
+    assert set(first) <= set(prepared.split.train) - set(range(46, 64))  # those have no target
+    assert first == prepared.batches(1).flatten().tolist() != prepared.batches(2).flatten().tolist()
