@@ -11,6 +11,7 @@
 namespace {
 
 constexpr i64 kWorkWorthThreads = 200'000;  // multiply-adds; less is done before a second thread has woken
+constexpr i64 kSlicesAhead = 2;
 
 template <WeaverScore score>
 void run_slice(const Slice& slice) {
@@ -40,12 +41,36 @@ void run_slice(const Slice& slice) {
   slice.team.wait();
 }
 
+// A short slice is a few dozen rows, far apart: more streams than the processor's own prefetcher follows.
+void prefetch(const Slice& slice) {
+  const Plan& plan = slice.plan;
+  const auto fetch = [&](const WeaverTensor& x, i64 nodes, i64 width) {
+    slice.visit(x, 0, [&](auto rows) {
+      constexpr i64 kPerLine = 64 / sizeof *rows.data;
+      // From the end of the last vector, which a partial load waits for; the head before has brought the start.
+      for (i64 column = padded(width) - 1; column >= 0; column -= kPerLine)
+        for (i64 node = 0; node < nodes; ++node) __builtin_prefetch(rows[node] + column, 0, 2);
+      asm volatile("");  // or GCC finds that the function does nothing, and drops it
+    });
+  };
+  fetch(plan.q, plan.queries, plan.depth), fetch(plan.k, plan.keys, plan.depth), fetch(plan.v, plan.keys, plan.width);
+  fetch(plan.backward ? plan.d_out : plan.out, plan.queries, plan.width);
+  if (!plan.backward) return;
+  fetch(plan.d_q, plan.queries, plan.depth), fetch(plan.d_k, plan.keys, plan.depth);
+  fetch(plan.d_v, plan.keys, plan.width);
+}
+
 void run_slices(const Plan& plan, Range indices, Team team, const TeamScratch& shared, const ThreadScratch& local) {
   static constexpr void (*kByScore[])(const Slice&) = {run_slice<kTanimoto>, run_slice<kSoftmax>, run_slice<kDot>,
                                                        run_slice<kCosine>};
-  for (i64 index = indices.begin; index < indices.end; ++index) {
+  const auto slice = [&](i64 index) {
     const i64 outer = index / plan.heads;
-    kByScore[plan.score]({plan, team, shared, local, index, outer / plan.slices, outer % plan.slices, index % plan.heads});
+    return Slice{plan, team, shared, local, index, outer / plan.slices, outer % plan.slices, index % plan.heads};
+  };
+  const bool short_slices = plan.columns == plan.width && larger(plan.queries, plan.keys) <= 32 && !plan.scores_only;
+  for (i64 index = indices.begin; index < indices.end; ++index) {
+    if (short_slices && index + kSlicesAhead < indices.end) prefetch(slice(index + kSlicesAhead));
+    kByScore[plan.score](slice(index));
   }
 }
 

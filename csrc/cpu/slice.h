@@ -44,7 +44,7 @@ struct Team {
 struct Plan : WeaverProblem {
   static constexpr i64 kKeysPerTile = 256;
   // Per pair, gathering costs about this many times as much as a tile.
-  static constexpr i64 kGatherCost = 4;
+  static constexpr i64 kGatherCost = 3;
 
   bool scores_only, backward, gathered, paired;
   i64 columns;                 // of u and out: out_steps * width
