@@ -35,10 +35,7 @@ def prescaled(q: Tensor, k: Tensor, score: str) -> tuple[Tensor, Tensor]:
 def dense_scores(q: Tensor, k: Tensor, score: str, allowed: Tensor | None = None) -> Tensor:
     """(...,N,H,D) -> (...,H,N,N)."""
     q, k = prescaled(q.transpose(-3, -2), k.transpose(-3, -2), score)
-    scores = tanimoto(q, k) if score == "tanimoto" else q @ k.mT
-    if score == "softmax":
-        return (scores if allowed is None else torch.where(allowed, scores, -torch.inf)).softmax(-1)
-    return scores if allowed is None else scores * allowed
+    return _normalised(tanimoto(q, k) if score == "tanimoto" else q @ k.mT, score, allowed, dim=-1)
 
 
 def kronecker_product(a_t: Tensor, a_s: Tensor, v: Tensor) -> Tensor:
@@ -77,12 +74,49 @@ def linear_kronecker(score: str, scale: float) -> Callable[..., Tensor]:
     return attention
 
 
-def gather_spatial(score: str, mask: SpatialMask) -> Spatial:
+def on_nodes_first(attend: Callable[..., Tensor], score: str) -> Callable[..., Tensor]:
+    """Runs `attend` on (N,B,S,H,D), where each gather and scatter moves long rows. Takes (B,S,N,H,D)."""
+
+    def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return attend(*(x.movedim(2, 0).contiguous() for x in (*prescaled(q, k, score), v))).movedim(0, 2)
+
+    return attention
+
+
+def as_spatial(attention: Callable[..., Tensor]) -> Spatial:
+    """The same weights for every step."""
+    return lambda q, k, u: attention(q[:, None], k[:, None], u)
+
+
+def edge_scores(q: Tensor, k: Tensor, score: str) -> Tensor:
+    """Of matching rows: (...,D) -> (...,1). For softmax, the logits."""
+    dots = (q * k).sum(-1, keepdim=True)
+    return from_dots(dots, squared_norms(q), squared_norms(k)) if score == "tanimoto" else dots
+
+
+def gather_attention(score: str, mask: SpatialMask) -> Callable[..., Tensor]:
+    index, listed = neighbor_table(mask)
+
+    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return (_neighbor_weights(q, k, score, index, listed) * _neighbors(v, index)).sum(1)
+
+    return on_nodes_first(attend, score)
+
+
+def bag_spatial(score: str, mask: SpatialMask) -> Spatial:
+    """The weighted sum over neighbours as one `embedding_bag`, which stores no gathered copy of the values."""
     index, listed = neighbor_table(mask)
 
     def spatial(q: Tensor, k: Tensor, u: Tensor) -> Tensor:
-        weights = _neighbor_weights(q, k, score, index, listed)  # (B,N,K,H)
-        return (weights[:, None, ..., None] * u[:, :, index]).sum(3)
+        q, k = (x.transpose(0, 1).unsqueeze(2).contiguous() for x in prescaled(q, k, score))
+        weights = _neighbor_weights(q, k, score, index, listed).flatten(2).permute(2, 0, 1)  # (B*H,N,K)
+        rows = index + mask.num_nodes * torch.arange(len(weights), device=index.device)[:, None, None]
+
+        def apply(columns: Tensor) -> Tensor:
+            bags, table = rows.flatten(0, 1), columns.flatten(0, 2)
+            return F.embedding_bag(bags, table, mode="sum", per_sample_weights=weights.flatten(0, 1)).view_as(columns)
+
+        return _over_nodes(apply, u)
 
     return spatial
 
@@ -95,12 +129,7 @@ def by_head(attend: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Runs `attend` on 4-D (slices,H,N,D), since SDPA leaves its fused path for anything else. Takes (B,S,N,H,D)."""
 
     def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        batch, slices, _, heads, _ = q.shape
-        if q.stride(1) == heads * q.stride(3):  # over time: nodes and heads merge without a copy
-            out = attend(*(x.transpose(2, 3).flatten(1, 2) for x in (q, k, v))).unflatten(1, (slices, heads))
-        else:
-            out = attend(*(x.transpose(2, 3).flatten(0, 1) for x in (q, k, v))).unflatten(0, (batch, slices))
-        return out.transpose(2, 3)
+        return attend(*(x.transpose(2, 3).flatten(0, 1) for x in (q, k, v))).unflatten(0, q.shape[:2]).transpose(2, 3)
 
     return attention
 
@@ -127,33 +156,30 @@ def flex_attention(mask: SpatialMask) -> Callable[..., Tensor]:
     return by_head(lambda q, k, v: flex.flex_attention(q, k, v, block_mask=blocks))
 
 
-def gather_attention(mask: SpatialMask) -> Callable[..., Tensor]:
-    index, listed = neighbor_table(mask)
-
-    def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        return (_neighbor_weights(q, k, "softmax", index, listed)[..., None] * v[:, :, index]).sum(3)
-
-    return attention
-
-
 def neighbor_table(mask: SpatialMask) -> tuple[Tensor, Tensor | None]:
-    """Each node's neighbours (N,K), and which entries are real (N,K,1), unless all are."""
+    """Each node's neighbours (N,K), and which entries are real (N,K,1,1,1,1), unless all are."""
     edges = mask.edges()
     starts, counts = edges.row_offsets[:-1, None].long(), edges.row_offsets.diff()[:, None]
     places = torch.arange(int(counts.max()), device=mask.device)
     listed = places < counts
-    return edges.keys[torch.where(listed, starts + places, 0)].long(), None if listed.all() else listed[..., None]
+    index = edges.keys[torch.where(listed, starts + places, 0)].long()
+    return index, None if listed.all() else listed.view(*index.shape, 1, 1, 1, 1)
+
+
+def _neighbors(x: Tensor, index: Tensor) -> Tensor:
+    """(N,...) -> (N,K,...)."""
+    return x.index_select(0, index.flatten()).unflatten(0, index.shape)
 
 
 def _neighbor_weights(q: Tensor, k: Tensor, score: str, index: Tensor, listed: Tensor | None) -> Tensor:
-    """(...,N,H,D) -> (...,N,K,H)."""
-    q, k = prescaled(q, k, score)
-    scores = (q.unsqueeze(-3) * k[..., index, :, :]).sum(-1)
+    """(N,B,S,H,D) -> (N,K,B,S,H,1)."""
+    return _normalised(edge_scores(q[:, None], _neighbors(k, index), score), score, listed, dim=1)
+
+
+def _normalised(scores: Tensor, score: str, allowed: Tensor | None, dim: int) -> Tensor:
     if score == "softmax":
-        return (scores if listed is None else torch.where(listed, scores, -torch.inf)).softmax(-2)
-    if score == "tanimoto":
-        scores = from_dots(scores, q.square().sum(-1).unsqueeze(-2), k.square().sum(-1)[..., index, :])
-    return scores if listed is None else scores * listed
+        return (scores if allowed is None else torch.where(allowed, scores, -torch.inf)).softmax(dim)
+    return scores if allowed is None else scores * allowed
 
 
 def _over_time(a_t: Tensor, v: Tensor) -> Tensor:

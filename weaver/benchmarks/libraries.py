@@ -1,40 +1,27 @@
 """The operators in PyTorch Geometric and KeOps, which come with the `bench` extra."""
 
+import functools
 from collections.abc import Callable
 
 from torch import Tensor
 
-from weaver.benchmarks.formulations import EPS, Spatial, from_dots, prescaled
+from weaver.benchmarks.formulations import EPS, Spatial, edge_scores, on_nodes_first
 from weaver_kernels import SpatialMask
 
 
 def message_passing(score: str, mask: SpatialMask) -> Callable[..., Tensor]:
-    """q, k (N,...,D) and v (N,...,Dv), which broadcast. With nodes first, each gather and scatter moves whole rows."""
     from torch_geometric.nn import MessagePassing
     from torch_geometric.utils import softmax
 
     class Attention(MessagePassing):
+        def forward(self, edge_index: Tensor, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            return self.propagate(edge_index, q=q, k=k, v=v)
+
         def message(self, q_i: Tensor, k_j: Tensor, v_j: Tensor, index: Tensor, size_i: int) -> Tensor:
-            weights = (q_i * k_j).sum(-1, keepdim=True)
-            if score == "softmax":
-                weights = softmax(weights, index, num_nodes=size_i)
-            elif score == "tanimoto":
-                weights = from_dots(weights, q_i.square().sum(-1, True), k_j.square().sum(-1, True))
-            return weights * v_j
+            weights = edge_scores(q_i, k_j, score)
+            return (softmax(weights, index, num_nodes=size_i) if score == "softmax" else weights) * v_j
 
-    layer, edge_index = Attention(aggr="add", node_dim=0), mask.to_edge_index()
-
-    def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        q, k = prescaled(q, k, score)
-        q, k, v = (x.movedim(2, 0).contiguous() for x in (q, k, v))
-        return layer.propagate(edge_index, q=q, k=k, v=v).movedim(0, 2)
-
-    return attention
-
-
-def message_passing_spatial(score: str, mask: SpatialMask) -> Spatial:
-    attention = message_passing(score, mask)
-    return lambda q, k, u: attention(q[:, None], k[:, None], u)
+    return on_nodes_first(functools.partial(Attention(aggr="add", node_dim=0), mask.to_edge_index()), score)
 
 
 def keops_spatial() -> Spatial:

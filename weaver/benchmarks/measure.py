@@ -19,7 +19,7 @@ from weaver_kernels import backends
 class Effort:
     seconds: float = 2.0  # of timing; more where three rounds take longer
     compile: bool = True
-    keops: bool = False  # it compiles six modules for every new width, and prints as it does
+    without: tuple[str, ...] = ("KeOps",)  # peers to leave out; KeOps compiles six modules for every new width
     details: bool = True  # peak memory, the oneDNN peer and the share of the ceiling
     backends: tuple[str, ...] | None = None  # Weaver's; by default every kernel backend that serves the case
 
@@ -37,7 +37,7 @@ def measure(problem: Problem, effort: Effort) -> dict[str, Any]:
     row = {"name": case.name, "kind": "op", "case": asdict(case), "pairs": problem.pairs, "checked": checked}
     row |= contest.decide(effort.seconds, memory=effort.details)
     if effort.details:
-        row |= _against_ceiling(problem, row["contenders"][row[OURS]]["ms"] / 1e3)  # type: ignore[index]
+        row |= against_ceiling(problem, row["contenders"][row[OURS]]["ms"] / 1e3)  # type: ignore[index]
     return row | {"machine": machine.describe(problem.device)}
 
 
@@ -68,7 +68,7 @@ def serving_backends(problem: Problem, refusals: dict[str, str]) -> list[str]:
 
 def _enter_peers(contest: Contest, problem: Problem, peers: list[Peer], effort: Effort) -> None:
     for peer in peers:
-        unwanted = (peer.name == "KeOps" and not effort.keops) or (peer.compiled and not effort.compile)
+        unwanted = peer.name in effort.without or (peer.compiled and not effort.compile)
         if peer.left_out or unwanted:
             contest.left_out[peer.name] = peer.left_out or "it was not asked for"
         else:
@@ -79,7 +79,7 @@ def _enter_peers(contest: Contest, problem: Problem, peers: list[Peer], effort: 
         contest.enter(f"{name}, oneDNN", ONEDNN, machine.onednn_matmul()(contest.runs[name]))
 
 
-def _against_ceiling(problem: Problem, seconds: float) -> dict[str, Any]:
+def against_ceiling(problem: Problem, seconds: float) -> dict[str, Any]:
     ceiling = machine.ceiling(problem.dtype, problem.device)
     shares = {"gemm": problem.flops / ceiling.flops / seconds, "copy": problem.bytes_moved / ceiling.bytes / seconds}
     return {"ceiling": {"gflops": ceiling.flops / 1e9, "gb_per_s": ceiling.bytes / 1e9}, "share": shares}

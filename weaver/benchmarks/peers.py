@@ -12,7 +12,7 @@ from weaver.benchmarks import libraries, machine
 from weaver.benchmarks.problem import Problem
 
 _MEMORY_SHARE = 0.5
-_DENSE_FROM = 1 / 200  # below this share of allowed pairs, visiting them all cannot win
+_DENSE_FROM = 1 / 100  # below this share of allowed pairs, visiting them all cannot win
 _GATHER_UP_TO = 1 / 5  # and above this share, gathering them cannot
 _SMALL = 64  # up to this many nodes, overheads decide and both kinds compete
 
@@ -57,8 +57,14 @@ def _kronecker_peers(problem: Problem) -> Iterator[Peer]:
         sdpa = around(lambda: plain.sdpa_spatial(_allowed(problem)))
         yield Peer("SDPA", sdpa, left_out=_against_dense(problem, 4 * matrices))
     if mask is not None:
-        gather = around(lambda: plain.gather_spatial(score, mask))
-        yield from _sparse_peers(problem, gather, around(lambda: libraries.message_passing_spatial(score, mask)))
+        bag, reason = around(lambda: plain.bag_spatial(score, mask)), _against_gather(problem, 0)
+        yield Peer("embedding bag", bag, left_out=reason)
+        if problem.device.type == "cpu":
+            yield Peer("compiled embedding bag", bag, compiled=True, left_out=reason)
+        gather = around(lambda: plain.as_spatial(plain.gather_attention(score, mask)))
+        pyg = around(lambda: plain.as_spatial(libraries.message_passing(score, mask)))
+        # Compiled for the CPU, a gather of values this wide takes four times as long as the bag.
+        yield from (p for p in _sparse_peers(problem, gather, pyg) if not p.compiled or problem.device.type != "cpu")
     elif score == "tanimoto":
         reason = _missing("pykeops") or (None if case.dtype == "float32" else "it computes in float32")
         yield Peer("KeOps", around(libraries.keops_spatial), left_out=reason)
@@ -72,7 +78,10 @@ def _attention_peers(problem: Problem) -> Iterator[Peer]:
     if problem.pairs > _GATHER_UP_TO * case.nodes**2:  # under a sparser mask, SDPA alone stands for the dense forms
         yield from _eager_and_compiled(problem, lambda: plain.dense_attention(_allowed(problem)), matrices)
     if mask is not None:
-        gather, pyg = lambda: plain.gather_attention(mask), lambda: libraries.message_passing("softmax", mask)
+        gather, pyg = (
+            lambda: plain.gather_attention("softmax", mask),
+            lambda: libraries.message_passing("softmax", mask),
+        )
         yield from _sparse_peers(problem, gather, pyg)
         reason = "it has no backward pass on the CPU" if case.backward and not on_gpu else against_dense
         yield Peer("FlexAttention", lambda: plain.flex_attention(mask), compiled=True, left_out=reason)
@@ -85,7 +94,8 @@ def _eager_and_compiled(problem: Problem, build: Callable[[], Callable[..., Tens
 
 
 def _sparse_peers(problem: Problem, gather: Callable[[], Callable], pyg: Callable[[], Callable]) -> Iterator[Peer]:
-    yield Peer("compiled gather", gather, compiled=True, left_out=_against_gather(problem, 1))
+    yield Peer("gather", gather, left_out=_against_gather(problem, 5))
+    yield Peer("compiled gather", gather, compiled=True, left_out=_against_gather(problem, 2))
     yield Peer("PyG", pyg, left_out=_missing("torch_geometric") or _against_gather(problem, 7))
 
 

@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
         torch.cuda.set_device(device)
     if not args.json:
         print(f"On {machine.describe(device)['hardware']}: checking, compiling and timing ...", flush=True)
-    effort = Effort(args.seconds, compile=not args.no_compile, keops=args.keops)
+    effort = Effort(args.seconds, compile=not args.no_compile, without=() if args.keops else Effort.without)
     try:
         with contextlib.redirect_stdout(sys.stderr):  # what peers print
             row = measure(Problem(case, device), effort)

@@ -1,0 +1,1 @@
+"""The benchmark grid and the GPU report. `python -m bench --help` says how to run them."""

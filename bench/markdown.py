@@ -1,0 +1,24 @@
+"""Tables, and the marked parts of files that they are written into."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+from bench.jobs import Row
+
+Columns = Mapping[str, Callable[[Row], object]]
+
+
+def table(rows: Iterable[Row], columns: Columns) -> str:
+    lines = [[*columns], ["---"] * len(columns), *([str(cell(row)) for cell in columns.values()] for row in rows)]
+    return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
+
+
+def fill(path: Path, name: str, text: str) -> bool:
+    """Replaces the lines between those that hold `<generated NAME>` and `</generated NAME>`, if there are such."""
+    pattern = re.compile(rf"(<generated {name}>[^\n]*\n).*?(^[^\n]*</generated {name}>)", re.DOTALL | re.MULTILINE)
+    old = path.read_text(encoding="utf-8") if path.exists() else ""
+    new, found = pattern.subn(lambda match: f"{match[1]}{text}\n{match[2]}", old)
+    if found:
+        path.write_text(new, encoding="utf-8")
+    return bool(found)

@@ -1,0 +1,91 @@
+"""`weaver info`, `weaver check` and `weaver bench`."""
+
+import json
+
+import pytest
+import torch
+
+from weaver.benchmarks.quick import quick_speedup
+from weaver.cli import main
+from weaver_kernels.backends import cpu, measured
+from weaver_kernels.backends.interface import Need
+
+TINY = ["--nodes", "9", "--batch", "1", "--heads", "1", "--seconds", "0", "--no-compile", "--device", "cpu"]
+
+
+def test_info_gives_each_backend_its_state(capsys, monkeypatch):
+    monkeypatch.setattr(cpu, "describe", lambda: "some level")
+    assert main(["info"]) == 0
+    lines = {line.split()[0]: line for line in capsys.readouterr().out.splitlines() if line}
+    assert lines["cpu"].split(None, 2)[1:] == ["ready", "some level"]
+    assert {"triton", "cuda", "torch", "reference"} < set(lines)
+
+
+def test_info_and_check_say_why_a_backend_is_unavailable(capsys, monkeypatch):
+    monkeypatch.setattr(cpu, "unavailable", lambda device_type: "no compiler was found")
+    assert main(["info"]) == 0
+    assert "cpu        unavailable  no compiler was found" in capsys.readouterr().out
+    assert main(["check", "--backend", "cpu"]) == 1
+    assert "no compiler was found" in capsys.readouterr().err
+
+
+def test_check_passes_on_the_kernels(capsys):
+    assert main(["check", "--backend", "cpu"]) == 0
+    assert capsys.readouterr().out.count("ok, at") == 12
+
+
+@pytest.mark.parametrize("fault", [lambda call, out: out.fill_(float("nan")), lambda call, out: 1 / 0])
+def test_check_fails_on_a_wrong_kernel_and_goes_on(capsys, monkeypatch, fault):
+    monkeypatch.setattr(cpu, "scores_forward", fault)
+    with pytest.raises(SystemExit) as stop:
+        main(["check", "--backend", "cpu"])
+    lines = capsys.readouterr().out.splitlines()
+    assert stop.value.code == 1
+    assert all("FAILED" in line for line in lines if "scores-" in line)
+    assert ["ok" in line for line in lines if "time-" in line] == [True, True]
+
+
+def test_bench_reports_the_shape_that_was_asked_for(capsys):
+    assert main(["bench", "--score", "softmax", "--width", "7", "--forward", "--json", *TINY]) == 0
+    row = json.loads(capsys.readouterr().out)
+    assert row["name"] == "kronecker-softmax-n9-b1p12h1d7-f32-forward"
+    assert row["ratio"] == row["contenders"][row["peer"]]["ms"] / row["contenders"]["weaver cpu"]["ms"]
+    assert {"eager", "SDPA"} <= set(row["contenders"])
+    assert row["left_out"] == {"compiled": "it was not asked for"}
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--nodes", "0"], "--nodes must be at least 1"),
+        (["--width", "257"], "--width must be at most 256"),
+        (["--seconds", "nan"], "--seconds"),
+        (["--neighbors", "300"], "cannot exceed --nodes"),
+        (["tanimoto_scores", "--neighbors", "3"], "--neighbors is for"),
+        (["masked_attention", "--score", "dot"], "--score is for"),
+        (["tanimoto_scores", "--nodes", "5000000"], "GB"),
+        (["--device", "tpu"], "--device tpu"),
+    ],
+)
+def test_bench_refuses_in_one_line(capsys, words, cause):
+    assert main(["bench", *words]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
+
+
+def test_the_quick_speedup_names_its_peer():
+    speedup = quick_speedup(nodes=9, seconds=0)
+    assert f"on the cpu backend, {speedup.ratio:.1f}x the speed of eager PyTorch" in str(speedup)
+
+
+def test_auto_follows_the_nearest_measurement_and_otherwise_takes_triton(monkeypatch):
+    kind = "masked_attention", "softmax", True
+    need = Need(*kind, 38, 38, torch.bfloat16, "cuda")
+    order = measured.gpu_order.__wrapped__
+    monkeypatch.setattr(measured, "FASTER", ())
+    assert order(need, 170) == ("triton", "cuda")
+    monkeypatch.setattr(
+        measured, "FASTER", ((*kind, "bfloat16", 38, 170, "cuda"), (*kind, "bfloat16", 38, 883, "triton"))
+    )
+    assert [order(need, nodes)[0] for nodes in (0, 307, 600, 100_000)] == ["cuda", "cuda", "triton", "triton"]
+    assert order(need._replace(dtype=torch.float32), 170)[0] == "triton"

@@ -1,0 +1,112 @@
+"""Peers compute what the operators define, and a wrong result is never timed."""
+
+import importlib.util
+from dataclasses import replace
+
+import pytest
+import torch
+
+from weaver.benchmarks import formulations, machine
+from weaver.benchmarks.case import Case
+from weaver.benchmarks.contest import OURS, PEER, Contest
+from weaver.benchmarks.masks import nearest_neighbors, synthetic_mask
+from weaver.benchmarks.measure import Effort, measure
+from weaver.benchmarks.peers import peers_for
+from weaver.benchmarks.problem import Problem, WrongResult
+from weaver_kernels import SCORES, SpatialMask
+from weaver_kernels.backends import cpu
+
+SMALL = {"nodes": 13, "batch": 2, "steps": 3, "heads": 2, "width": 5}
+CASES = [
+    *(Case("kronecker_attention", score=score, mask=mask, **SMALL) for score in SCORES for mask in (None, "uneven")),
+    *(Case("masked_attention", mask=mask, **SMALL) for mask in (None, "uneven", "k4")),
+    *(Case(op, **SMALL) for op in ("kronecker_matmul", "tanimoto_scores", "attention_over_time")),
+]
+EAGER = Effort(seconds=0, compile=False, details=False)
+
+
+def problem_of(case):
+    if case.mask != "uneven":
+        return Problem(case)
+    allowed = torch.rand(case.nodes, case.nodes, generator=torch.Generator().manual_seed(0)) < 0.3
+    return Problem(case, mask=SpatialMask.from_dense(allowed | torch.eye(case.nodes, dtype=torch.bool)))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_every_formulation_gives_the_reference_output_and_gradients(case):
+    problem = problem_of(case)
+    expected = problem.ours("reference")()
+    peers = [peer for peer in peers_for(problem) if not peer.left_out and peer.name != "KeOps"]
+    assert len(peers) >= 2
+    for peer in peers:
+        torch.testing.assert_close(problem.passes(peer.build())(), expected, rtol=1e-4, atol=1e-5, msg=peer.name)
+
+
+def test_padding_heads_for_sdpa_changes_nothing():
+    problem = Problem(Case("masked_attention", mask="k4", **SMALL))
+    padded = problem.passes(formulations.sdpa_attention(problem.mask.to_dense(), pad_to=8))
+    torch.testing.assert_close(padded(), problem.ours("reference")())
+
+
+def test_a_peer_that_computes_something_else_fails_the_case():
+    problem = Problem(Case("masked_attention", mask="k4", **SMALL))
+    contest = Contest(problem.device, problem.dtype)
+    contest.enter("weaver", OURS, problem.ours("torch"))
+    transposed = formulations.sdpa_attention(problem.mask.to_dense().T)
+    with pytest.raises(WrongResult, match="transposed"):
+        contest.try_peer("transposed", PEER, lambda: problem.passes(transposed))
+
+
+def test_a_peer_that_cannot_run_is_left_out_with_the_reason():
+    contest = Contest(torch.device("cpu"), torch.float32)
+    contest.try_peer("broken", PEER, lambda: 1 / 0)
+    assert contest.left_out == {"broken": "it failed: ZeroDivisionError: division by zero"}
+    assert not contest.runs
+
+
+def test_a_wrong_kernel_is_not_timed(monkeypatch):
+    monkeypatch.setattr(cpu, "scores_backward", lambda call, d_out, d_q, d_k: (d_q.zero_(), d_k.zero_()))
+    with pytest.raises(WrongResult, match="d_q"):
+        measure(Problem(Case("tanimoto_scores", **SMALL)), EAGER)
+
+
+def test_peers_that_cannot_fit_or_win_are_left_out(monkeypatch):
+    def reasons(case):
+        return {peer.name: peer.left_out for peer in peers_for(Problem(case))}
+
+    sparse = Case("masked_attention", 1000, steps=1, heads=1, width=1, mask="k2")
+    assert reasons(sparse)["SDPA"] == "it would visit 500 times the allowed pairs"
+    assert reasons(sparse)["gather"] is None
+    assert "40%" in reasons(replace(sparse, nodes=100, mask="40pct"))["gather"]
+    if not importlib.util.find_spec("torch_geometric"):
+        assert "not installed" in reasons(sparse)["PyG"]
+    monkeypatch.setattr(machine, "memory_bytes", lambda device: 40_000_000)
+    dense = reasons(Case("kronecker_attention", 1000, steps=1, heads=1, width=1))
+    assert "would need" in dense["eager"]
+    assert dense["compiled"] is None
+
+
+@pytest.mark.skipif(not machine.can_switch_to_onednn(torch.float32, torch.device("cpu")), reason="needs AVX-512 bf16")
+def test_the_onednn_peer_still_computes_in_float32():
+    a = torch.randn(2, 128, 128)
+    before = torch.backends.mkldnn.matmul.fp32_precision
+    with machine.onednn_matmul():
+        torch.testing.assert_close(a @ a, (a.double() @ a.double()).float(), rtol=0, atol=1e-4)
+    assert torch.backends.mkldnn.matmul.fp32_precision == before
+
+
+def test_synthetic_masks_are_nearest_neighbours():
+    points = torch.rand(3000, 2, generator=torch.Generator().manual_seed(0))
+    nearest = SpatialMask.from_neighbors(torch.cdist(points.double(), points.double()).topk(4, largest=False).indices)
+    assert torch.equal(synthetic_mask("k4", 3000).to_edge_index(), nearest.to_edge_index())
+    assert synthetic_mask("40pct", 50).num_edges == 50 * 20
+    assert nearest_neighbors(points[:3], 10).num_edges == 9
+
+
+def test_flops_are_the_kernels_matrix_products():
+    case = Case("kronecker_attention", 100, batch=3, steps=12, heads=2, width=16)
+    spatial, temporal = 2 * 100 * 100 * (3 * 12 * 16 + 4 * 16), 3 * 2 * 12 * 12 * 100 * 16
+    assert case.flops(100 * 100) == 3 * 2 * (spatial + temporal)
+    masked = Case("masked_attention", 100, steps=1, heads=1, width=8, mask="k5", backward=False)
+    assert masked.flops(500) == 2 * 500 * (8 + 8)

@@ -1,0 +1,65 @@
+"""The race, on a clock that only the contenders advance."""
+
+import pytest
+import torch
+
+from weaver.benchmarks import timing
+from weaver.benchmarks.contest import Contest
+
+CPU = torch.device("cpu")
+
+
+class Clock:
+    def __init__(self):
+        self.now, self.calls = 0.0, []
+
+    def contender(self, name, *durations):
+        """Takes those durations in turn, and the last one from then on."""
+
+        def call():
+            self.now += durations[min(self.calls.count(name), len(durations) - 1)]
+            self.calls.append(name)
+            return ()
+
+        return call
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = Clock()
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: clock.now)
+    return clock
+
+
+def test_contenders_alternate_and_the_median_ignores_a_hiccup(clock):
+    calls = {"a": clock.contender("a", 0.01, 0.5, 0.01), "b": clock.contender("b", 0.03)}
+    times = timing.race(calls, {"a": "ours", "b": "peer"}, CPU, seconds=0)
+    assert clock.calls == ["a", "b", "a", "b", "b", "a"]
+    assert (times["a"]["ms"], times["b"]["ms"]) == pytest.approx((10, 30))
+
+
+def test_a_hopeless_peer_stops_but_a_slow_start_does_not_end_a_quick_one(clock):
+    durations = {"ours": (0.01,), "slow": (2.0,), "steady": (0.05,), "late": (0.2, 0.04)}
+    calls = {name: clock.contender(name, *taken) for name, taken in durations.items()}
+    times = timing.race(calls, dict.fromkeys(calls, "peer") | {"ours": "ours"}, CPU, seconds=3)
+    assert times["slow"]["samples"] == 1
+    assert times["late"]["ms"] == pytest.approx(40)
+
+
+def test_the_ratio_is_against_the_fastest_peer_with_onednn_apart(clock):
+    contest = Contest(CPU, torch.float32)
+    for name, side, seconds in [("w", "ours", 0.1), ("x", "peer", 0.4), ("y", "peer", 0.3), ("z", "onednn", 0.05)]:
+        contest.enter(name, side, clock.contender(name, seconds))
+    row = contest.decide(0, memory=False)
+    assert row["peer"] == "y"
+    assert (row["ratio"], row["onednn_ratio"]) == pytest.approx((3, 0.5))
+
+
+def test_peak_memory_counts_what_is_held_at_once():
+    def call():
+        kept = torch.empty(250_000)
+        for _ in range(3):
+            torch.empty(500_000)
+        return kept
+
+    assert timing.peak_megabytes(call, CPU) == pytest.approx(3.0)
