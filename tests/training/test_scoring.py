@@ -68,9 +68,6 @@ def test_a_score_over_no_target_is_none_and_prints_as_a_dash():
     scores = scores_from(error_sums(torch.ones(1, 2, 1), torch.tensor([[[NAN], [0.0]]])))
     assert scores["by_horizon"] == {"mae": [None, 1], "rmse": [None, 1], "mape": [None, None]}
     assert score_table({"x": scores}).split()[-10:] == ["x", "-", "-", "-", "1.00", "1.00", "-", "1.00", "1.00", "-"]
-        "x",
-        *["-", "-", "-", "1.00", "1.00", "-", "1.00", "1.00", "-"],
-    ]
 
 
 @pytest.mark.parametrize("batch_size", [1, 7, 1000])
