@@ -51,6 +51,7 @@ def test_bad_arrays(refusal):
     assert "cut short" in refusal(saved(np.save, np.ones((9, 9)))[:-8], "a.npy")
     assert "cut short" in refusal(saved(np.savez, np.ones((9, 9)))[:-8], "a.npz")
     assert "'x', 'y'" in refusal(saved(np.savez, x=[1], y=[1]), "a.npz")
+    assert "damaged" in refusal(saved(np.save, np.ones(9)).replace(b")", b" "), "a.npy")
     assert "shape" in refusal(np.ones((2, 2, 2, 2)))
     assert "no readings" in refusal(np.ones((0, 2)))
 

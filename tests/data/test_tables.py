@@ -152,6 +152,13 @@ def test_ids_use_only_the_columns_that_they_need(read, refusal):
     assert read(renamed.assign(zst=["x", "y"] * 3)).sensors == ("x", "y")
 
 
+def test_ids_of_rows_and_of_times_are_not_sensors(read, frame):
+    table = as_long(frame).assign(record_id=range(90), interval_id=[*range(30)] * 3)
+    assert_reads_as(read(pd.concat([table, table[:5]])), frame)
+    assert_reads_as(read(frame.assign(day_id=frame.index.day)), frame)
+    assert_reads_as(read(as_long(frame[:1]), step="15min"), frame[:1])
+
+
 @pytest.mark.parametrize("split", ["id column", "file name", "header", "period"])
 def test_folders(read, frame, tmp_path, split):
     for sensor in frame if split != "period" else ():

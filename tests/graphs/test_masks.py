@@ -73,8 +73,12 @@ def test_few_sensors_in_one_place():
 
 
 def test_weights_give_their_links_and_no_distances():
-    graph = Graph(numbered(4), np.array([[0, 1], [1, 2]]), weights=np.array([0.5, 0.2]))
-    assert rows(short_range_mask(graph)) == [[0, 1], [0, 1, 2], [1, 2], [3]]
+    apart = np.abs(np.subtract.outer(range(61), range(61)))
+    for reach, allowed in ((1, 6), (5, 5), (60, 7)):  # a road, an adjacency matrix, and a full one
+        listed = apart <= reach
+        graph = Graph(numbered(61), np.stack(np.nonzero(listed)), weights=0.9 ** apart[listed])
+        mask = dense(short_range_mask(graph))[30]
+        assert mask[apart[30] <= allowed].all() and mask.sum() == (16 if reach == 60 else 2 * allowed + 1)
     with pytest.raises(InputError, match="hop mask"):
         distance_mask(graph, 1)
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.api.types import union_categoricals
 
 from weaver.data.cells import CLOCK, DATE, MISSING, NUMBER, looks_like, plain_name
 from weaver.data.limits import MAX_READINGS
@@ -18,10 +19,11 @@ from weaver.data.options import ReadOptions
 from weaver.data.tables import Table
 from weaver.errors import InputError
 
-ID_NAME = re.compile(
+SENSOR_NAME = re.compile(
     "(sensor|detector|det|station|device|site|loop|node|link|segment|location|intersection|counter|vds|tmc)"
-    r"(_?(id|no|nr|num|number|name|code))?|(\w+_)?id|lane(_?(no|number))?|direction|dir"
+    "(_?(id|no|nr|num|number|name|code))?"
 )
+ID_NAME = re.compile(rf"{SENSOR_NAME.pattern}|(\w+_)?id|lane(_?(no|number))?|direction|dir")
 TIME_NAME = re.compile(r"(\w+_)?(time_?stamp|date_?time|date|epoch)(_utc|_local|_ms|_s)?|(unix_?)?time|ts|t|ds|step")
 CALENDAR_NAMES = ("year", "month", "day", "hour", "minute", "second")
 _DERIVED_NAMES = {*CALENDAR_NAMES, "index", "weekday", "day_of_week", "dayofweek", "dow", "time_of_day", "week"}
@@ -95,19 +97,19 @@ def scan(table: Table, options: ReadOptions, reader: NumberReader) -> Columns:
     left_out = [name for name in names if name not in taken and not (name in unnamed and kind_of[name] == "empty")]
 
     position = {name: at for at, name in enumerate(names)}
-    texts: dict[str, list[pa.Array]] = {name: [] for name in (*times, *labels)}
+    texts: dict[str, list[pd.Categorical]] = {name: [] for name in (*times, *labels)}
     blocks, cells = [], 0
     zone = getattr(head.schema.types[position[times[0]]], "tz", None) if times else None
     batches = chain([head], table.batches)
     del head
-    for batch in batches:
+    for batch in (batch for batch in batches if batch.num_rows):
         if (cells := cells + batch.num_rows * len(numbers)) > MAX_READINGS:
             raise InputError(f"too large: over {MAX_READINGS:,} readings")
         arrays = batch.columns
         blocks.append(reader.read([arrays[position[name]] for name in numbers], numbers, table.delimiter))
         for name, parts in texts.items():
             parts.append(_encode(arrays[position[name]]))
-    categories = {name: pd.Categorical(pa.chunked_array(texts.pop(name)).to_pandas()) for name in list(texts)}
+    categories = {name: union_categoricals(texts.pop(name)) for name in list(texts)}
     return Columns(
         {name: categories[name] for name in times},
         {name: categories[name] for name in labels},
@@ -129,13 +131,17 @@ def stack(blocks: list[np.ndarray]) -> np.ndarray:
     return values
 
 
-def _encode(column: pa.Array) -> pa.Array:
+def coded(codes: np.ndarray, texts: list[str]) -> pd.Categorical:
+    return pd.Categorical.from_codes(codes, dtype=pd.CategoricalDtype(texts))
+
+
+def _encode(column: pa.Array) -> pd.Categorical:
     """The column as an index into its distinct texts."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     encoded = column.dictionary_encode(null_encoding="encode")
     texts = pc.fill_null(encoded.dictionary.cast(pa.string()), "").dictionary_encode()
-    return pa.DictionaryArray.from_arrays(texts.indices.take(encoded.indices), texts.dictionary)
+    return coded(texts.indices.take(encoded.indices).to_numpy(), texts.dictionary.to_pylist())
 
 
 def _is_derived(name: str) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
-from weaver.data.columns import Columns, scan, stack
+from weaver.data.columns import Columns, coded, scan, stack
 from weaver.data.limits import MAX_READINGS
 from weaver.data.messages import quoted, reading, some
 from weaver.data.numbers import NumberReader
@@ -44,12 +44,8 @@ def scan_folder(folder: Path, options: ReadOptions) -> Columns:
         parts = [_melt(part) for part in parts]
     elif not options.sensor_column:
         for path, part in files.items():
-            part.labels[FILE_LABEL] = _coded(np.zeros(len(part.numbers), np.int8), [_SUFFIX.sub("", path.name)])
+            part.labels[FILE_LABEL] = coded(np.zeros(len(part.numbers), np.int8), [_SUFFIX.sub("", path.name)])
     return _concatenate(parts)
-
-
-def _coded(codes: np.ndarray, texts: list[str]) -> pd.Categorical:
-    return pd.Categorical.from_codes(codes, dtype=pd.CategoricalDtype(texts))
 
 
 def _melt(part: Columns) -> Columns:
@@ -59,7 +55,7 @@ def _melt(part: Columns) -> Columns:
         name: pd.Categorical.from_codes(column.codes.repeat(width), column.categories)
         for name, column in part.times.items()
     }
-    sensors = _coded(np.tile(np.arange(width, dtype=np.int32), rows), part.names)
+    sensors = coded(np.tile(np.arange(width, dtype=np.int32), rows), part.names)
     return Columns(times, {"sensor": sensors}, part.numbers.reshape(-1, 1), [""], part.zone, part.left_out)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from weaver.data.cells import MISSING, clean_id, looks_like, plain_name
-from weaver.data.columns import ID_NAME, Columns, listed, scan
+from weaver.data.columns import ID_NAME, SENSOR_NAME, Columns, listed, scan
 from weaver.data.folder import FILE_LABEL, scan_folder
 from weaver.data.limits import check_size
 from weaver.data.messages import quoted, some
@@ -101,25 +101,24 @@ def _refuse_labels_without_times(columns: Columns) -> None:
 
 def _sensor_columns(columns: Columns, time_index: np.ndarray) -> list[str]:
     """The fewest labels that tell apart the rows of one time; none if the table is wide."""
-    rows = len(time_index)
-    labels = {name: column for name, column in columns.labels.items() if len(column.categories) < rows or rows == 1}
+    rows, times = len(time_index), int(time_index.max()) + 1
+    # A label that is new on most rows numbers the rows, not the sensors.
+    labels = {name: label for name, label in columns.labels.items() if len(label.categories) <= rows / min(times, 1.5)}
     ids = [name for name in labels if ID_NAME.fullmatch(plain_name(name))]
-    ids.sort(key=lambda name: (plain_name(name).startswith(("lane", "dir")), -len(labels[name].categories)))
-    if len(labels) == len(ids) == 1:
-        return ids
-    sample = np.flatnonzero(time_index % (rows // _KEY_SAMPLE_ROWS + 1) == 0)  # every row of some of the times
+    sample = np.flatnonzero(time_index % np.int64(rows // _KEY_SAMPLE_ROWS + 1) == 0)  # all rows of some times
 
-    def distinct(names: list[str]) -> int:
+    def distinct(*names: str) -> int:
         codes = [time_index[sample], *(labels[name].codes[sample] for name in names)]
         return int((~pd.DataFrame(dict(enumerate(codes))).duplicated()).sum())
 
-    keys = ids[:1]
-    for name in ids[1:]:
-        if distinct([*keys, name]) > distinct(keys):
+    keys: list[str] = []
+    for name in sorted(ids, key=lambda name: (plain_name(name).startswith(("lane", "dir")), -distinct(name))):
+        names_a_sensor = SENSOR_NAME.fullmatch(plain_name(name)) or len(labels[name].categories) == 1
+        if distinct(*keys, name) > distinct(*keys) or (names_a_sensor and not keys):
             keys.append(name)
-    if not ids:  # other text counts only if it clearly multiplies the rows, unlike a status or a weekday
-        best = max(labels, key=lambda name: distinct([name]), default=None)
-        keys = [best] if best is not None and distinct([best]) >= 1.5 * distinct([]) else []
+    if not keys and labels:  # other text counts only if it clearly multiplies the rows, unlike a status or a weekday
+        best = max(labels, key=distinct)
+        keys = [best] if distinct(best) >= 1.5 * distinct() else []
     return [name for name in labels if name in keys]
 
 

@@ -5,11 +5,24 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from tokenize import TokenError
 
 from weaver.errors import InputError
 
 # What h5py, Arrow, NumPy and the standard library raise for a damaged file.
-_FILE_ERRORS = (OSError, EOFError, ValueError, RuntimeError, OverflowError, csv.Error, zipfile.BadZipFile, zlib.error)
+_FILE_ERRORS = (
+    OSError,
+    EOFError,
+    KeyError,
+    SyntaxError,
+    TokenError,
+    ValueError,
+    RuntimeError,
+    OverflowError,
+    csv.Error,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 def printable(text: object) -> str:

@@ -30,7 +30,7 @@ class Graph:
         """Roads join adjacent sensors; links and distances also join sensors with others between them."""
         if self.positions is not None:
             return "coordinates"
-        if self.undirected.nnz <= ROAD_DEGREE * len(self.sensors) and self.weights is None:
+        if self.undirected.nnz <= ROAD_DEGREE * len(self.sensors):
             return "roads"
         return "links" if self.lengths is None else "distances"
 
