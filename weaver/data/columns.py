@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -131,7 +132,7 @@ def stack(blocks: list[np.ndarray]) -> np.ndarray:
     return values
 
 
-def coded(codes: np.ndarray, texts: list[str]) -> pd.Categorical:
+def coded(codes: np.ndarray, texts: list[str]) -> "pd.Categorical[Any]":
     return pd.Categorical.from_codes(codes, dtype=pd.CategoricalDtype(texts))
 
 
