@@ -1,6 +1,7 @@
 """What the GPU report runs, the most important first within each part."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -70,16 +71,21 @@ def rehearsal() -> dict[str, Part]:
         "faults": [parts["faults"].commands[0], Command("exercise, cpu", [commands.exercise("cpu", "cpu")])],
     }
     return {
-        name: part._replace(
-            commands=stand_ins.get(name, []), jobs=list({j.name: j for j in map(_tiny, part.jobs)}.values())
-        )
+        name: part._replace(commands=stand_ins.get(name, []), jobs=_first_of_each_name(map(_tiny, part.jobs)))
         for name, part in parts.items()
     }
 
 
+def _first_of_each_name(jobs: Iterable[Job]) -> list[Job]:
+    named: dict[str, Job] = {}
+    for job in jobs:
+        named.setdefault(job.name, job)
+    return list(named.values())
+
+
 def _tiny(job: Job) -> Job:
     if job.kind == "model":
-        return replace(job, case=replace(job.case, nodes=14, batch=1, dtype="float32"))
+        return replace(job, case=replace(job.case, nodes=14, batch=1, mask=job.case.mask and "k3"))
     dtype = "float32" if job.kind == "sweep" else job.case.dtype  # the interpreter cannot multiply bfloat16
     return replace(
         job, case=replace(job.case, nodes=18, batch=1, steps=1 if job.kind == "sweep" else 3, heads=1, dtype=dtype)

@@ -57,7 +57,7 @@ def run_jobs(
     try:
         for job in jobs:
             start = time.monotonic()
-            row = {"name": job.name, "kind": job.kind, "group": job.group, "case": asdict(job.case)}
+            row: Row = {"name": job.name, "kind": job.kind, "group": job.group, "case": asdict(job.case)}
             if start >= deadline:
                 yield row | {"skipped": "the time limit was reached"}
                 continue

@@ -1,6 +1,7 @@
 """Raw results as Markdown. Every row appears: losses, missed targets and failures too."""
 
 import math
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -72,9 +73,9 @@ def _sections(rows: list[Row], measured: list[Row]) -> Iterator[tuple[str, list[
     yield "Triton tile sizes", of("sweep"), {**sweep, "best other, ms": lambda row: _named_ms(row, "peer")}
     suites = [row for row in rows if row["kind"] == "command"]
     yield "Builds and checks", suites, {"what": _name, "result": _outcome}
-    yield "Peers", _standings(of("op")), {key: lambda row, key=key: row[key] for key in _STANDING}  # type: ignore[misc]
-    unmeasured = [row for row in rows if "contenders" not in row and row["kind"] != "command"]
-    yield "Cases without figures", unmeasured, {"case": _name, "why": _outcome}
+    yield "Peers", _standings(of("op")), {key: operator.itemgetter(key) for key in _STANDING}
+    unmeasured = [row for row in rows if row["kind"] != "command" and ("error" in row or "skipped" in row)]
+    yield "Cases that failed or did not run", unmeasured, {"case": _name, "why": _outcome}
 
 
 def _comparison(*, named: bool) -> Columns:

@@ -3,6 +3,8 @@
 Each contender is timed by itself here, which suits comparing commits. The docs' ratios come from `python -m bench run`.
 """
 
+from typing import Any
+
 import pytest
 import torch
 
@@ -13,13 +15,14 @@ from weaver.benchmarks import timing
 from weaver.benchmarks.contest import OURS, PEER, Contest
 from weaver.benchmarks.measure import against_ceiling, peer_run
 from weaver.benchmarks.peers import peers_for
+from weaver.benchmarks.problem import Problem
 from weaver.machine import choose_device, keep_allocator_warm
 
 JOBS = [job for job in GRID if job.kind == "op"]
 
 
 @pytest.fixture(scope="module", params=JOBS, ids=lambda job: f"{job.group}:{job.name}")
-def problem(request):
+def problem(request: pytest.FixtureRequest) -> Problem:
     keep_allocator_warm()
     torch.compiler.reset()
     try:
@@ -33,7 +36,7 @@ def problem(request):
 @pytest.mark.parametrize(
     "name", ["weaver", "eager", "compiled", "SDPA", "gather", "compiled gather", "embedding bag", "PyG"]
 )
-def test_op(benchmark, problem, name):
+def test_op(benchmark: Any, problem: Problem, name: str) -> None:
     contest = Contest(problem.device, problem.dtype)
     contest.enter("weaver", OURS, problem.ours())
     if name != "weaver":

@@ -62,9 +62,8 @@ def measure(job: Job, options: Options) -> Row:
 
 def _calls(case: ModelCase, series: Any, device: torch.device, settings: dict[str, Any]) -> tuple[Run, Run]:
     """The call to time, and a forecast of one window to compare, on a model that is the same for every contender."""
-    from lightning.fabric import Fabric
-
     from weaver.training.job import prepare
+    from weaver.training.processes import launch
     from weaver.training.scoring import forecaster
     from weaver.training.settings import Settings
     from weaver.training.step import TrainingStep
@@ -81,7 +80,7 @@ def _calls(case: ModelCase, series: Any, device: torch.device, settings: dict[st
         for parameter in job.model.parameters():
             parameter.add_(torch.randn_like(parameter), alpha=WEIGHT_NOISE)
 
-    step = TrainingStep(job, Fabric(accelerator=device.type, devices=1))
+    step = TrainingStep(job, launch(device))
     starts = job.batches(0)[0].to(device)
     predict = forecaster(job.model, job.scaler, bfloat16=settings["precision"] == "bfloat16")
 

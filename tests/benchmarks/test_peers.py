@@ -71,6 +71,13 @@ def test_a_wrong_kernel_is_not_timed(monkeypatch):
         measure(Problem(Case("tanimoto_scores", **SMALL)), EAGER)
 
 
+def test_a_fault_in_one_backend_is_recorded_beside_the_figures_of_the_other(monkeypatch):
+    monkeypatch.setattr(cpu, "scores_forward", lambda call, out: out.zero_())
+    row = measure(Problem(Case("tanimoto_scores", **SMALL)), replace(EAGER, backends=("cpu", "torch")))
+    assert row["error"].startswith("cpu: WrongResult")
+    assert set(row["contenders"]) == {"weaver torch", "eager"}
+
+
 def test_peers_that_cannot_fit_or_win_are_left_out(monkeypatch):
     def reasons(case):
         return {peer.name: peer.left_out for peer in peers_for(Problem(case))}

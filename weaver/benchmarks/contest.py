@@ -12,6 +12,7 @@ from weaver.benchmarks.problem import Run, WrongResult
 OURS, PEER, ONEDNN = "ours", "peer", "onednn"  # the sides
 # The relative error, in the Euclidean norm, at which a peer computes something else. Peers round at every step.
 AGREEMENT = {torch.float32: 2e-4, torch.float16: 0.02, torch.bfloat16: 0.1}
+_OUTSIDE_GRAPHS = ("KeOps",)  # it launches and waits where torch does not see it
 
 
 class Contest:
@@ -46,14 +47,12 @@ class Contest:
         """Every contender's figures, the best of each side, and the ratios. On a GPU, "ms" is under CUDA graphs."""
         self._expected = ()
         times = timing.race(self.runs, self.sides, self.device, seconds)
-        graphs = graphs and self.device.type == "cuda"
-        if graphs:
-            # KeOps launches on a stream of its own, so it cannot be captured.
-            replays = {name: run if name == "KeOps" else timing.captured(run) for name, run in self.runs.items()}
-            replayed = timing.race(replays, self.sides, self.device, seconds)
-            times = {name: replayed[name] | {"eager_ms": times[name]["ms"]} for name in times}
+        if graphs and self.device.type == "cuda":
+            replays = {name: timing.captured(run) for name, run in self.runs.items() if self._capturable(name)}
+            replayed = timing.race(self.runs | replays, self.sides, self.device, seconds)
+            times = {n: replayed[n] | {"eager_ms": times[n]["ms"], "captured": n in replays} for n in times}
         contenders = {name: {"side": self.sides[name], **figures} for name, figures in times.items()}
-        row: dict[str, Any] = {"contenders": contenders, "left_out": self.left_out, "cuda_graphs": graphs}
+        row: dict[str, Any] = {"contenders": contenders, "left_out": self.left_out}
         for name in sorted(times, key=lambda name: times[name]["ms"]):
             row.setdefault(self.sides[name], name)
         for side in (OURS, PEER) if memory else ():
@@ -62,6 +61,9 @@ class Contest:
         for side in set(self.sides.values()) - {OURS}:
             row["ratio" if side == PEER else f"{side}_ratio"] = times[row[side]]["ms"] / times[row[OURS]]["ms"]
         return row
+
+    def _capturable(self, name: str) -> bool:
+        return self.sides[name] == OURS or (name not in _OUTSIDE_GRAPHS and timing.can_capture(self.runs[name]))
 
 
 def one_line(error: BaseException) -> str:

@@ -21,7 +21,8 @@ def message_passing(score: str, mask: SpatialMask) -> Callable[..., Tensor]:
             weights = edge_scores(q_i, k_j, score)
             return (softmax(weights, index, num_nodes=size_i) if score == "softmax" else weights) * v_j
 
-    return on_nodes_first(functools.partial(Attention(aggr="add", node_dim=0), mask.to_edge_index()), score)
+    layer: MessagePassing = Attention(aggr="add", node_dim=0)
+    return on_nodes_first(functools.partial(layer, mask.to_edge_index()), score)
 
 
 def keops_spatial() -> Spatial:

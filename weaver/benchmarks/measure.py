@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from weaver.benchmarks import machine
-from weaver.benchmarks.contest import ONEDNN, OURS, PEER, Contest
+from weaver.benchmarks.contest import ONEDNN, OURS, PEER, Contest, one_line
 from weaver.benchmarks.peers import Peer, peers_for
 from weaver.benchmarks.problem import Problem, Run
 from weaver.errors import InputError
@@ -29,13 +29,21 @@ def measure(problem: Problem, effort: Effort) -> dict[str, Any]:
     if effort.compile:
         torch.compiler.reset()  # earlier cases must not use up a function's recompilations
     case, contest = problem.case, Contest(problem.device, problem.dtype)
+    faults: dict[str, Exception] = {}
     for backend in effort.backends or serving_backends(problem, contest.left_out):
-        checked = problem.check(backend)
-        contest.enter(f"weaver {backend}", OURS, problem.ours(backend))
+        try:
+            checked = problem.check(backend)
+            contest.enter(f"weaver {backend}", OURS, problem.ours(backend))
+        except Exception as error:  # a fault in one GPU backend must not cost the other's figures
+            faults[backend] = error
+    if not contest.runs:
+        raise next(iter(faults.values()))
     _enter_peers(contest, problem, peers_for(problem), effort)
 
     row = {"name": case.name, "kind": "op", "case": asdict(case), "pairs": problem.pairs, "checked": checked}
     row |= contest.decide(effort.seconds, memory=effort.details)
+    if faults:
+        row["error"] = "; ".join(f"{backend}: {one_line(error)}" for backend, error in faults.items())
     if effort.details:
         row |= against_ceiling(problem, row["contenders"][row[OURS]]["ms"] / 1e3)  # type: ignore[index]
     return row | {"machine": machine.describe(problem.device)}

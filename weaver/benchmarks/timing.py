@@ -44,7 +44,7 @@ def race(
         best = {side: min(min(samples[n] or [first[n]]) for n in calls if sides[n] == side) for side in sides.values()}
         tried = [name for name in running if sum(samples[name]) * repeats[name] > _FAIR_CHANCE_SECONDS]
         running = [n for n in running if n not in tried or min(samples[n]) < _HOPELESS * best[sides[n]]]
-        if done >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
+        if time.perf_counter() > deadline and all(len(samples[name]) >= _FEWEST_ROUNDS for name in running):
             break
         for name in running if done % 2 else reversed(running):
             samples[name].append(seconds_per_call(calls[name], device, repeats[name]))
@@ -62,6 +62,18 @@ def captured(call: Call) -> Call:
     with torch.cuda.graph(graph, stream=stream):
         call()
     return graph.replay
+
+
+def can_capture(call: Call) -> bool:
+    """A call that waits for the GPU cannot be captured, and the attempt would spoil later ones."""
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        call()
+    except RuntimeError:
+        return False
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    return True
 
 
 def peak_megabytes(call: Call, device: torch.device) -> float:

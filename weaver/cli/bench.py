@@ -62,6 +62,8 @@ def run(args: argparse.Namespace) -> None:
     except WrongResult as error:
         raise SystemExit(f"weaver: not timed, because {error}") from None
     print(json.dumps(row) if args.json else "\n".join(row_lines(row)))
+    if "error" in row:
+        raise SystemExit(f"weaver: {row['error']}")
 
 
 def _case(args: argparse.Namespace) -> Case:
