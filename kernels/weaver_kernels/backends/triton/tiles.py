@@ -112,22 +112,30 @@ def _short(work: Work, rows: int) -> Tiles:
 def _gathered(work: Work) -> Tiles:
     """Few rows, since each is multiplied with the edges of all of them."""
     size = _row_bytes(work)
-    if size <= 256:
-        return Tiles(16, 32, 1, 3)
-    return Tiles(16, 32, 4, 3) if size <= 640 else Tiles(16, 16, 4, 2 if size <= 1280 else 1)
+    warps = 1 if size <= 448 else 2 if size <= 640 else 4
+    stages = 5 if size <= 640 else 3  # an index is loaded before its row, so five stages make two buffers
+    if work.precision == "ieee":  # without tensor cores a product may have fewer than 16 rows
+        return Tiles(4, 16, warps, stages)
+    return Tiles(16, 32 if size <= 192 else 16, warps, stages)
 
 
 @functools.cache
 def _tiled(work: Work) -> Tiles:
     size = _row_bytes(work)
     if work.precision == "ieee":  # no tensor cores
-        return Tiles(32, 32, 4, 2) if size <= 512 else Tiles(32, 16, 8, 2) if size <= 1152 else Tiles(16, 16, 8, 1)
+        if size <= 256:
+            return Tiles(64, 32, 4, 2)
+        if size <= 896:
+            return Tiles(64, 16, 8, 2)
+        return Tiles(32, 16, 8, 2) if size <= 1280 else Tiles(16, 16, 8, 1)
     if work.kernel.startswith("scores"):
-        return Tiles(64, 64, 4, 2) if size <= 128 else Tiles(32, 32, 4, 1)
+        if size > 256:
+            return Tiles(32, 32, 4, 1)
+        return Tiles(64, 128, 4, 1) if work.kernel == "scores_forward" else Tiles(64, 32, 4, 2)
     if size <= 256:
         return Tiles(64, 64 if work.kernel == "forward" else 32, 4, 3)
     if work.hopper and size <= 640 and work.precision != "tf32":
-        return Tiles(128, 64 if work.kernel == "forward" else 32, 8, 3)
+        return Tiles(128, 64 if size <= 448 else 32, 8, 3)
     if size <= 640:
         return Tiles(64, 32, 4, 2)
     return Tiles(32, 16, 4, 2) if size <= 1152 else Tiles(16, 16, 4, 1)

@@ -66,7 +66,7 @@ def differentiate(
             if plan.score == "dot":
                 scores, d_dots = dots * logit_scale, d_scores
             else:
-                terms = tl.load(other_terms + others, other_present, 1.0)
+                terms = tl.load(other_terms + others, other_present, 0.0)
                 scores, d_dot, d_norm = rules.normed_score(dots, own_terms, terms, plan)
                 d_dots = d_scores * d_dot
                 d_norms += tl.sum(d_scores * d_norm, 1)

@@ -19,14 +19,14 @@ class Place(NamedTuple):
 
 @triton.jit
 def counts(extent):
-    return extent.own_count >> 4, extent.other_count >> 4
+    return extent.own_count // 16, extent.other_count // 16
 
 
 @triton.jit
 def locate(extent, tiles, chunks: tl.constexpr):
     """Tiles vary fastest, then chunks and heads, so programs that run together read the same memory."""
-    program = (extent.first_program >> 4) + tl.program_id(0)
-    slices, heads = extent.slices >> 4, extent.heads >> 4
+    program = (extent.first_program // 16) + tl.program_id(0)
+    slices, heads = extent.slices // 16, extent.heads // 16
     problem = program // tiles // chunks
     return Place(
         (problem // heads // slices).to(tl.int64),
@@ -50,8 +50,8 @@ def own_tile(extent, plan: tl.constexpr):
 @triton.jit
 def row_starts(x, place, nodes):
     """Offsets are 64-bit. Multiplying by the unit last tells the compiler how they are aligned."""
-    origin = place.batch * (x.batch >> 4) + place.slice * (x.slice >> 4) + place.head * (x.head >> 4)
-    return x.start + origin * x.layout.unit + nodes.to(tl.int64) * (x.node >> 4) * x.layout.unit
+    origin = place.batch * (x.batch // 16) + place.slice * (x.slice // 16) + place.head * (x.head // 16)
+    return x.start + origin * x.layout.unit + nodes.to(tl.int64) * (x.node // 16) * x.layout.unit
 
 
 @triton.jit
@@ -62,9 +62,9 @@ def _part(x, place, starts, present, part: tl.constexpr):
         columns += place.chunk * (x.layout.parts * x.layout.part)
     offsets = columns
     if x.layout.run < x.layout.columns:
-        offsets = (columns // x.layout.run).to(tl.int64) * (x.step >> 4) * x.layout.unit + columns % x.layout.run
+        offsets = (columns // x.layout.run).to(tl.int64) * (x.step // 16) * x.layout.unit + columns % x.layout.run
     inside = present[:, None]
-    if x.layout.chunks * x.layout.parts * x.layout.part > x.layout.columns:
+    if ((x.layout.chunks - 1) * x.layout.parts + part + 1) * x.layout.part > x.layout.columns:
         inside &= (columns < x.layout.columns)[None, :]
     return starts[:, None] + offsets[None, :], inside
 
@@ -85,7 +85,7 @@ def store_rows(x, place, nodes, present, block):
     """A tensor that is not split into chunks, while the values are, has a step for each chunk's share."""
     starts = row_starts(x, place, nodes)
     if x.layout.chunks == 1:
-        starts += place.chunk.to(tl.int64) * (x.step >> 4) * x.layout.unit
+        starts += place.chunk.to(tl.int64) * (x.step // 16) * x.layout.unit
     for part in tl.static_range(tl.constexpr(x.layout.parts)):
         pointers, inside = _part(x, place, starts, present, part)
         tl.store(pointers, block[part].to(x.start.dtype.element_ty), inside)

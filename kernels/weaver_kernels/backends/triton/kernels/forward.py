@@ -33,7 +33,8 @@ def attend(extent, q, k, v, out, log_sum_exp, key_terms, mask_offsets, mask_entr
     count, cursor = pairs.begin(extent, place, queries, present, mask_offsets, mask_entries, plan)
     for done in range(0, count, plan.other):
         keys, key_present, allowed = pairs.step(cursor, done, count, plan)
-        dots = blocks.inner_products(q_rows, blocks.load_rows(k, place, keys, key_present), plan)
+        k_rows, values = blocks.load_rows(k, place, keys, key_present), blocks.load_rows(v, place, keys, key_present)
+        dots = blocks.inner_products(q_rows, k_rows, plan)
         if plan.score == "softmax":
             logits = rules.logits(dots, allowed, logit_scale)
             new_peak = tl.maximum(peak, tl.max(logits, 1))
@@ -45,11 +46,11 @@ def attend(extent, q, k, v, out, log_sum_exp, key_terms, mask_offsets, mask_entr
             if plan.score == "dot":
                 scores = dots * logit_scale
             else:
-                terms = tl.load(key_terms + place.problem * key_count + keys, key_present, 1.0)
+                terms = tl.load(key_terms + place.problem * key_count + keys, key_present, 0.0)
                 scores, _d_dot, _d_norm = rules.normed_score(dots, query_terms, terms, plan)
             if plan.pairs != "all":  # padding needs no mask: a key of zeros scores 0
                 scores = tl.where(allowed, scores, 0.0)
-        total = blocks.accumulate(total, scores, blocks.load_rows(v, place, keys, key_present), plan)
+        total = blocks.accumulate(total, scores, values, plan)
 
     if plan.score == "softmax":
         mass = rules.nonzero(mass)

@@ -19,6 +19,7 @@ MASK_ARGUMENTS = ("mask_offsets", "mask_entries")
 def begin(extent, place, nodes, present, offsets, entries, plan: tl.constexpr):
     """How many visits there are, and what `step` needs to make them."""
     own_count, count = counts(extent)
+    tl.assume(count > 0)  # a loop that might not run makes ptxas wait after each of Hopper's matrix instructions
     if plan.pairs == "edges":
         first = tl.load(offsets + place.tile * plan.own)
         count = tl.load(offsets + tl.minimum((place.tile + 1) * plan.own, own_count)) - first
@@ -39,7 +40,8 @@ def step(cursor, done, count, plan: tl.constexpr):
     present = visits < count
     if plan.pairs == "edges":
         entries, starts, ends = cursor
-        nodes = tl.load(entries + visits, present, 0)
+        nodes = tl.load(entries + tl.minimum(visits, count - 1))  # repeating the last edge spares the rows a mask
+        present = tl.full((plan.other,), True, tl.int1)
         allowed = (visits[None, :] >= starts[:, None]) & (visits[None, :] < ends[:, None])
     elif plan.pairs == "bits":
         rows, own_present = cursor

@@ -10,7 +10,7 @@ from weaver_kernels.backends.triton.kernels import blocks, rules
 def score(extent, q, k, matrix, eps, plan: tl.constexpr):
     query_count, key_count = blocks.counts(extent)
     key_tiles = (key_count - 1) // plan.other + 1
-    place = blocks.locate(extent, ((query_count - 1) // plan.own + 1).to(tl.int64) * key_tiles, 1)
+    place = blocks.locate(extent, ((query_count - 1) // plan.own + 1) * key_tiles, 1)
     queries = place.tile // key_tiles * plan.own + tl.arange(0, plan.own)
     keys = place.tile % key_tiles * plan.other + tl.arange(0, plan.other)
     query_present, key_present = queries < query_count, keys < key_count
@@ -29,25 +29,27 @@ def differentiate(extent, q, k, d_q, d_k, matrix, eps, plan: tl.constexpr):
     query_tiles = (query_count - 1) // plan.own + 1
     place = blocks.locate(extent, query_tiles + (key_count - 1) // plan.own + 1, 1)
     if place.tile < query_tiles:
-        _differentiate_side(place, place.tile, (q, query_count), (k, key_count), d_q, matrix, eps, plan, False)
+        _differentiate_side(extent, place, place.tile, q, k, d_q, matrix, eps, plan, False)
     else:
-        tile = place.tile - query_tiles
-        _differentiate_side(place, tile, (k, key_count), (q, query_count), d_k, matrix, eps, plan, True)
+        _differentiate_side(extent, place, place.tile - query_tiles, k, q, d_k, matrix, eps, plan, True)
 
 
 @triton.jit
-def _differentiate_side(place, tile, own, other, d_own, matrix, eps, plan: tl.constexpr, by_key: tl.constexpr):
-    """`own` and `other` are each a tensor and its number of rows."""
+def _differentiate_side(extent, place, tile, own, other, d_own, matrix, eps, plan: tl.constexpr, by_key: tl.constexpr):
+    own_count, other_count = blocks.counts(extent)
+    if by_key:
+        own_count, other_count = other_count, own_count
+    tl.assume(other_count > 0)  # see `pairs.begin`
     nodes = tile * plan.own + tl.arange(0, plan.own)
-    present = nodes < own[1]
-    own_rows = blocks.load_rows(own[0], place, nodes, present)
+    present = nodes < own_count
+    own_rows = blocks.load_rows(own, place, nodes, present)
     own_terms = rules.norm_terms(own_rows, eps, plan)
-    d_rows = blocks.zero_rows(own[0], plan.own)
+    d_rows = blocks.zero_rows(own, plan.own)
     d_norms = tl.full((plan.own,), 0.0, tl.float32)
-    for done in range(0, other[1], plan.other):
+    for done in range(0, other_count, plan.other):
         others = done + tl.arange(0, plan.other)
-        other_present = others < other[1]
-        other_rows = blocks.load_rows(other[0], place, others, other_present)
+        other_present = others < other_count
+        other_rows = blocks.load_rows(other, place, others, other_present)
         if by_key:
             pointers = blocks.row_starts(matrix, place, others)[None, :] + nodes[:, None]
         else:

@@ -10,9 +10,9 @@ from weaver_kernels.backends.triton.kernels import blocks
 def _own_columns(extent, v, plan: tl.constexpr):
     """The program's place, the programs for each head, and its columns: their node, lane and existence."""
     node_count, _ = blocks.counts(extent)
-    tiles = (node_count.to(tl.int64) * v.layout.run - 1) // plan.own + 1
+    tiles = ((node_count.to(tl.int64) * v.layout.run - 1) // plan.own + 1).to(tl.int32)
     place = blocks.locate(extent, tiles, 1)
-    columns = place.tile * plan.own + tl.arange(0, plan.own)
+    columns = place.tile.to(tl.int64) * plan.own + tl.arange(0, plan.own)
     nodes = columns // v.layout.run
     return place, tiles, (nodes, columns % v.layout.run, nodes < node_count)
 
@@ -22,7 +22,7 @@ def _block(x, place, columns, steps: tl.constexpr, plan: tl.constexpr):
     """Pointers (plan.other, plan.own), and which of them are inside the tensor."""
     nodes, lanes, present = columns
     rows = tl.arange(0, plan.other)
-    offsets = rows.to(tl.int64) * (x.step >> 4) * x.layout.unit
+    offsets = rows.to(tl.int64) * (x.step // 16) * x.layout.unit
     pointers = (blocks.row_starts(x, place, nodes) + lanes)[None, :] + offsets[:, None]
     return pointers, (rows < steps)[:, None] & present[None, :]
 

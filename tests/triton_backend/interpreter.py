@@ -1,0 +1,60 @@
+"""Triton's interpreter, made to round as a GPU does.
+
+Left alone, it multiplies with NumPy's BLAS, whose order of summation depends on an element's place in the tile, so a
+dot product comes out differently in each pass. It also ignores TF32 and gets bfloat16 wrong.
+"""
+
+import contextlib
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+import triton.language as tl
+from triton.runtime import interpreter
+
+_cast = interpreter.InterpreterBuilder.cast_impl
+_call = interpreter.InterpretedFunction.__call__
+
+
+def _widened(operand, precision):
+    if operand.dtype.scalar == tl.bfloat16:
+        return (operand.data.astype(np.uint32) << 16).view(np.float32).astype(np.float64)
+    if operand.dtype.scalar == tl.float32 and precision == "TF32":  # tensor cores drop the last 13 bits
+        return (operand.data.view(np.int32) & -8192).view(np.float32).astype(np.float64)
+    return operand.data.astype(np.float64)
+
+
+def _dot(builder, a, b, total, precision, _):
+    left, right = _widened(a, precision.name), _widened(b, precision.name)
+    result = total.data
+    # Without tensor cores each element is one chain of fused multiply-adds; with them, one rounding for 16 terms.
+    terms = 1 if precision.name == "IEEE" else 16
+    for k in range(0, len(right), terms):
+        result = (result + left[:, k : k + terms] @ right[k : k + terms]).astype(np.float32)
+    return interpreter.TensorHandle(result, tl.float32)
+
+
+def _cast_to_nearest(builder, source, target):
+    if (source.dtype.scalar, target.scalar) != (tl.float32, tl.bfloat16):
+        return _cast(builder, source, target)
+    return interpreter.TensorHandle(torch.tensor(source.data).bfloat16().view(torch.uint16).numpy(), tl.bfloat16)
+
+
+def _call_without_patching(function, *args, **kwargs):
+    """Every call of a device function patches `triton.language`, which the kernel's launch has already done."""
+    if function.fn.__module__.startswith("triton."):  # these use `triton.language.core`
+        return _call(function, *args, **kwargs)
+    return function.rewrite()(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def gpu_like_interpreter():
+    builder = interpreter.interpreter_builder
+    with pytest.MonkeyPatch.context() as patch, np.errstate(all="ignore"):  # padded rows may overflow, unseen
+        patch.setattr(interpreter.InterpreterBuilder, "create_dot", _dot)
+        patch.setattr(interpreter.InterpreterBuilder, "cast_impl", _cast_to_nearest)
+        # The rest is for speed. The overflow checks would be computed and then ignored.
+        patch.setattr(builder, "options", dataclasses.replace(builder.options, sanitize_overflow=False))
+        patch.setattr(interpreter.InterpretedFunction, "__call__", _call_without_patching)
+        yield
