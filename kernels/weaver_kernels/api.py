@@ -54,23 +54,22 @@ def kronecker_attention(
     if score not in SCORES:
         raise ValueError(f"score must be one of {SCORES}, not {score!r}")
 
-    with _without_autocast(v):
-        if mask is None and score in ("dot", "cosine") and requested_backend() != "reference":
+    if mask is None and score in ("dot", "cosine") and requested_backend() != "reference":
+        with _without_autocast(v):
             a_t = scale * factor_scores(q_t, k_t, score, eps)
             return factored.linear_kronecker_attention(a_t, q_s, k_s, v, score, eps)
-        backend = route(Need.of("kronecker_attention", score, q_s, v, mask))
+
+    need = Need.of("kronecker_attention", score, q_s, v, mask)
+    backend = route(need._replace(depth=q_t.shape[-1]) if q_t.shape[-1] > need.depth else need)
+    if score == "tanimoto" and backend not in PLAIN_BACKENDS:
+        return ops.kronecker_tanimoto(q_t, k_t, q_s, k_s, v, *ops.mask_tensors(mask), scale, eps, backend)[0]
+    with _without_autocast(v):
+        a_t = scale * factor_scores(q_t, k_t, score, eps)
         if backend in PLAIN_BACKENDS:
-            a_t, a_s = scale * factor_scores(q_t, k_t, score, eps), factor_scores(q_s, k_s, score, eps, mask)
-            return _kronecker_product(a_t, a_s, v, backend)
-        if score == "tanimoto":
-            a_t = _tanimoto_scores(q_t.transpose(1, 2).float(), k_t.transpose(1, 2).float(), eps)
-        else:
-            a_t = factor_scores(q_t, k_t, score, eps)
-        checks.no_tangents(a_t, q_s, k_s, v)
-        q, k, v = q_s.unsqueeze(1), k_s.unsqueeze(1), v.unsqueeze(1)
-        logit_scale = q_s.shape[-1] ** -0.5
-        out, _ = ops.attention(q, k, v, scale * a_t, *ops.mask_tensors(mask), score, logit_scale, eps, backend)
-        return out.squeeze(1)
+            return _kronecker_product(a_t, factor_scores(q_s, k_s, score, eps, mask), v, backend)
+    q, k, v = q_s.unsqueeze(1), k_s.unsqueeze(1), v.unsqueeze(1)
+    out, _ = ops.attention(q, k, v, a_t, *ops.mask_tensors(mask), score, q_s.shape[-1] ** -0.5, eps, backend)
+    return out.squeeze(1)
 
 
 def kronecker_matmul(a_t: Tensor, a_s: Tensor, v: Tensor) -> Tensor:
@@ -94,8 +93,13 @@ def tanimoto_scores(q: Tensor, k: Tensor, *, eps: float = 1e-6) -> Tensor:
     checks.shapes(q=(q, ("...", "M", "D")), k=(k, ("...", "N", "D")))
     checks.head_widths(q=q)
     eps = checks.epsilon(eps)
-    with _without_autocast(q):
-        return _tanimoto_scores(q, k, eps)
+
+    backend = route(Need.of("tanimoto_scores", "tanimoto", q, q, None))
+    if backend in PLAIN_BACKENDS:
+        with _without_autocast(q):
+            return tanimoto(q, k, eps).to(q.dtype)
+    scores = ops.scores(_two_batch_axes(q, 2), _two_batch_axes(k, 2), eps, backend)
+    return scores if q.dim() == 4 else scores.view(*q.shape[:-1], k.shape[-2])
 
 
 def masked_attention(
@@ -122,20 +126,10 @@ def masked_attention(
     if backend in PLAIN_BACKENDS:
         with _without_autocast(v):
             return reference.masked_attention(q, k, v, mask, scale)
-    checks.no_tangents(q, k, v)
     shape = (*q.shape[:-1], v.shape[-1])
     q, k, v = (_two_batch_axes(x, 3) for x in (q, k, v))
     out, _ = ops.attention(q, k, v.unsqueeze(2), None, *ops.mask_tensors(mask), "softmax", scale, 0.0, backend)
     return out.reshape(shape)
-
-
-def _tanimoto_scores(q: Tensor, k: Tensor, eps: float) -> Tensor:
-    backend = route(Need.of("tanimoto_scores", "tanimoto", q, q, None))
-    if backend in PLAIN_BACKENDS:
-        return tanimoto(q, k, eps).to(q.dtype)
-    checks.no_tangents(q, k)
-    scores = ops.scores(_two_batch_axes(q, 2), _two_batch_axes(k, 2), eps, backend)
-    return scores if q.dim() == 4 else scores.view(*q.shape[:-1], k.shape[-2])
 
 
 def _kronecker_product(a_t: Tensor, a_s: Tensor, v: Tensor, backend: str) -> Tensor:

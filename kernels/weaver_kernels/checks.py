@@ -4,7 +4,6 @@ import math
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from weaver_kernels.mask import SpatialMask
 
@@ -77,12 +76,6 @@ def mask_fits(mask: SpatialMask | None, q: Tensor, k: Tensor) -> None:
         raise ValueError(f"mask has {mask.num_nodes} nodes, but there are {q.shape[-3]} queries and {k.shape[-3]} keys")
     if mask.device != q.device:
         raise ValueError(f"mask is on {mask.device}, but the tensors are on {q.device}; use mask.to(device)")
-
-
-def no_tangents(*tensors: Tensor) -> None:
-    """torch would pass forward-mode derivatives through a registered op as zeros, without a word."""
-    if any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):
-        raise NotImplementedError('the kernels have no forward-mode derivatives; use weaver.use_backend("torch")')
 
 
 def number(name: str, value: float) -> float:

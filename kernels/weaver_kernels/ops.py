@@ -1,76 +1,53 @@
-"""The ops registered with `torch.library`. Their shapes are those of `backends.interface`.
-
-The backward ops have no gradient formulas of their own, so a double backward raises.
-"""
+"""The ops registered with `torch.library`, and what autograd keeps between their passes."""
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from weaver_kernels.backends import KERNEL_BACKENDS, resolve
-from weaver_kernels.backends.interface import Attention, Gradients, KernelBackend, Need, Outputs, Scores
-from weaver_kernels.layout import empty_ordered_like, unit_stride
+from weaver_kernels import kronecker_passes, passes
 from weaver_kernels.mask import SpatialMask
-
-
-def mask_tensors(mask: SpatialMask | None) -> tuple[Tensor | None, Tensor | None]:
-    return (None, None) if mask is None else (mask._index, mask._bits)
-
+from weaver_kernels.registration import define, differentiate
 
 _ATTENTION_INPUTS = (
     "Tensor q, Tensor k, Tensor v, Tensor? temporal, Tensor? mask_index, Tensor? mask_bits, "
     "str score, float logit_scale, float eps, str backend"
 )
-
-
-def _attention_call(*inputs: Any) -> tuple[KernelBackend, Attention]:
-    q, k, v, temporal, mask_index, mask_bits, score, logit_scale, eps, backend = inputs
-    nodes = k.shape[2]
-    mask = None if mask_index is None else SpatialMask(num_nodes=nodes, _index=mask_index, _bits=mask_bits)
-    need = Need.of("masked_attention" if temporal is None else "kronecker_attention", score, q, v, mask)
-    temporal = None if temporal is None else temporal.contiguous()
-    call = Attention(unit_stride(q), unit_stride(k), unit_stride(v), temporal, mask, score, logit_scale, eps)
-    return KERNEL_BACKENDS[resolve(backend, need, nodes)], call
-
-
-def _empty_outputs(*inputs: Any) -> tuple[Tensor, Tensor]:
-    q, _, v, temporal, _, _, score, *_ = inputs
-    batch, slices, queries, heads, _ = q.shape
-    steps = v.shape[2] if temporal is None else temporal.shape[2]
-    out = empty_ordered_like(v, (batch, slices, steps, queries, heads, v.shape[5]))
-    return out, q.new_empty((batch, slices, heads, queries if score == "softmax" else 0), dtype=torch.float32)
-
-
-def _empty_gradients(d_out: Tensor, out: Tensor, log_sum_exp: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
-    q, k, v, temporal, *_ = inputs
-    d_temporal = q.new_empty(0 if temporal is None else temporal.shape, dtype=torch.float32)
-    return empty_ordered_like(q), empty_ordered_like(k), empty_ordered_like(v), d_temporal
-
-
-@torch.library.custom_op("weaver::attention", mutates_args=(), schema=f"({_ATTENTION_INPUTS}) -> (Tensor, Tensor)")
-def attention(*inputs: Any) -> tuple[Tensor, Tensor]:
-    kernels, call = _attention_call(*inputs)
-    out, log_sum_exp = _empty_outputs(*inputs)
-    if not (out.numel() and call.v.numel()):
-        return out.zero_(), log_sum_exp.zero_()
-    kernels.attention_forward(call, Outputs(out, log_sum_exp))
-    return out, log_sum_exp
-
-
-@torch.library.custom_op(
-    "weaver::attention_backward",
-    mutates_args=(),
-    schema=f"(Tensor d_out, Tensor out, Tensor log_sum_exp, {_ATTENTION_INPUTS}) -> (Tensor, Tensor, Tensor, Tensor)",
+_KRONECKER_INPUTS = (
+    "Tensor q_t, Tensor k_t, Tensor q_s, Tensor k_s, Tensor v, Tensor? mask_index, Tensor? mask_bits, "
+    "float scale, float eps, str backend"
 )
-def attention_backward(d_out: Tensor, out: Tensor, log_sum_exp: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
-    kernels, call = _attention_call(*inputs)
-    grads = _empty_gradients(d_out, out, log_sum_exp, *inputs)
-    if not (d_out.numel() and call.v.numel()):
-        return tuple(grad.zero_() for grad in grads)
-    outputs = Outputs(unit_stride(out), log_sum_exp.contiguous())
-    kernels.attention_backward(call, outputs, unit_stride(d_out), Gradients(*grads))
-    return grads
+_SCORES_INPUTS = "Tensor q, Tensor k, float eps, str backend"
+
+attention = define("attention", f"({_ATTENTION_INPUTS}) -> (Tensor, Tensor)", passes.attention, passes.empty_outputs)
+_attention_backward = define(
+    "attention_backward",
+    f"(Tensor d_out, Tensor out, Tensor log_sum_exp, {_ATTENTION_INPUTS}) -> (Tensor, Tensor, Tensor, Tensor)",
+    passes.attention_backward,
+    passes.empty_gradients,
+)
+kronecker_tanimoto = define(
+    "kronecker_tanimoto",
+    f"({_KRONECKER_INPUTS}) -> (Tensor, Tensor)",
+    kronecker_passes.forward,
+    kronecker_passes.empty_outputs,
+)
+_kronecker_tanimoto_backward = define(
+    "kronecker_tanimoto_backward",
+    f"(Tensor d_out, Tensor temporal, {_KRONECKER_INPUTS}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    kronecker_passes.backward,
+    kronecker_passes.empty_gradients,
+)
+scores = define("scores", f"({_SCORES_INPUTS}) -> Tensor", passes.scores, passes.empty_scores)
+_scores_backward = define(
+    "scores_backward",
+    f"(Tensor d_out, {_SCORES_INPUTS}) -> (Tensor, Tensor)",
+    passes.scores_backward,
+    passes.empty_score_gradients,
+)
+
+
+def mask_tensors(mask: SpatialMask | None) -> tuple[Tensor | None, Tensor | None]:
+    return (None, None) if mask is None else (mask._index, mask._bits)
 
 
 def _save_attention(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -81,46 +58,20 @@ def _save_attention(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Ten
     ctx.save_for_backward(out if ctx.settings[0] == "softmax" else log_sum_exp, log_sum_exp, *inputs[:6])
 
 
-def _differentiate_attention(ctx: Any, d_out: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    d_q, d_k, d_v, d_temporal = attention_backward(d_out, *ctx.saved_tensors, *ctx.settings)
+def _attention_gradients(ctx: Any, d_out: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    d_q, d_k, d_v, d_temporal = _attention_backward(d_out, *ctx.saved_tensors, *ctx.settings)
     return d_q, d_k, d_v, d_temporal if ctx.needs_input_grad[3] else None, *[None] * 6
 
 
-attention.register_fake(_empty_outputs)
-attention_backward.register_fake(_empty_gradients)
-attention.register_autograd(_differentiate_attention, setup_context=_save_attention)
+def _save_kronecker(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    _, temporal = output
+    ctx.mark_non_differentiable(temporal)
+    ctx.save_for_backward(temporal, *inputs[:7])
+    ctx.settings = inputs[7:]
 
 
-def _scores_call(q: Tensor, k: Tensor, eps: float, backend: str) -> tuple[KernelBackend, Scores]:
-    name = resolve(backend, Need.of("tanimoto_scores", "tanimoto", q, q, None), k.shape[2])
-    return KERNEL_BACKENDS[name], Scores(unit_stride(q), unit_stride(k), eps)
-
-
-def _empty_scores(q: Tensor, k: Tensor, *_: Any) -> Tensor:
-    return q.new_empty((*q.shape[:3], k.shape[2]))
-
-
-def _empty_score_gradients(d_out: Tensor, q: Tensor, k: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    return empty_ordered_like(q), empty_ordered_like(k)
-
-
-@torch.library.custom_op("weaver::scores", mutates_args=())
-def scores(q: Tensor, k: Tensor, eps: float, backend: str) -> Tensor:
-    kernels, call = _scores_call(q, k, eps, backend)
-    out = _empty_scores(q, k)
-    if out.numel():
-        kernels.scores_forward(call, out)
-    return out
-
-
-@torch.library.custom_op("weaver::scores_backward", mutates_args=())
-def scores_backward(d_out: Tensor, q: Tensor, k: Tensor, eps: float, backend: str) -> tuple[Tensor, Tensor]:
-    kernels, call = _scores_call(q, k, eps, backend)
-    d_q, d_k = _empty_score_gradients(d_out, q, k)
-    if not d_out.numel():
-        return d_q.zero_(), d_k.zero_()
-    kernels.scores_backward(call, unit_stride(d_out), d_q, d_k)
-    return d_q, d_k
+def _kronecker_gradients(ctx: Any, d_out: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    return *_kronecker_tanimoto_backward(d_out, *ctx.saved_tensors, *ctx.settings), *[None] * 5
 
 
 def _save_scores(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -128,10 +79,10 @@ def _save_scores(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.settings = inputs[2:]
 
 
-def _differentiate_scores(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-    return *scores_backward(d_out, *ctx.saved_tensors, *ctx.settings), None, None
+def _scores_gradients(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+    return *_scores_backward(d_out, *ctx.saved_tensors, *ctx.settings), None, None
 
 
-scores.register_fake(_empty_scores)
-scores_backward.register_fake(_empty_score_gradients)
-scores.register_autograd(_differentiate_scores, setup_context=_save_scores)
+differentiate(attention, _save_attention, _attention_gradients)
+differentiate(kronecker_tanimoto, _save_kronecker, _kronecker_gradients)
+differentiate(scores, _save_scores, _scores_gradients)

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 from tests.contract.harness import Harness
 from weaver import kronecker_attention, kronecker_matmul, masked_attention, tanimoto_scores, use_backend
@@ -25,6 +26,18 @@ def test_opcheck_attention(harness, score, temporal, density):
     factor = harness.randn(2, 3, 7, 5).requires_grad_() if temporal else None
     mask = ops.mask_tensors(harness.mask(9, density))
     torch.library.opcheck(ops.attention, (*differentiable(q, k, v), factor, *mask, score, 0.5, 1e-6, "auto"))
+
+
+def test_opcheck_kronecker_tanimoto(harness):
+    inputs = differentiable(*harness.kronecker_inputs(b=2, pq=4, nq=5, layout="permuted").values())
+    torch.library.opcheck(ops.kronecker_tanimoto, (*inputs, None, None, 0.5, 1e-6, "auto"))
+
+
+def test_the_output_may_be_changed_in_place(harness):
+    inputs = harness.kronecker_inputs()
+    assert_same_results(
+        lambda **x: kronecker_attention(**x).relu_(), lambda **x: kronecker_attention(**x).relu(), inputs
+    )
 
 
 def test_opcheck_scores(harness):
@@ -80,7 +93,7 @@ def test_export_keeps_the_op_and_a_dynamic_node_count(harness, tmp_path):
     nodes = torch.export.Dim("nodes")
     dynamic = {"q_t": None, "k_t": None, "q_s": {1: nodes}, "k_s": {1: nodes}, "v": {2: nodes}}
     program = torch.export.export(Attention(), (), harness.kronecker_inputs(), dynamic_shapes=dynamic)
-    assert "weaver.attention" in str(program.graph)
+    assert "weaver.kronecker_tanimoto" in str(program.graph)
     torch.export.save(program, tmp_path / "attention.pt2")
     larger = harness.kronecker_inputs(n=90)
     assert torch.equal(torch.export.load(tmp_path / "attention.pt2").module()(**larger), kronecker_attention(**larger))
@@ -98,10 +111,11 @@ def test_export_takes_a_mask_as_an_input(harness):
 @pytest.mark.parametrize("op", [lambda x: masked_attention(x, x, x), lambda x: tanimoto_scores(x, x)])
 def test_higher_and_forward_derivatives_raise_on_kernels_and_work_on_torch(harness, op):
     x = harness.randn(4, 2, 3).requires_grad_()
-    (grad,) = torch.autograd.grad(op(x).sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="no autograd formula"):
-        (grad.sum() + x.sum()).backward()
-    with pytest.raises(NotImplementedError, match="torch"):
+    with pytest.raises(NotImplementedError, match="no second"):
+        torch.autograd.grad(op(x).sum(), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match="forward-mode"), forward_ad.dual_level():
+        op(forward_ad.make_dual(x.detach(), torch.ones_like(x)))
+    with pytest.raises(RuntimeError):
         torch.func.jvp(op, (x.detach(),), (torch.ones_like(x),))
     with use_backend("torch"):
         assert torch.autograd.gradgradcheck(op, x.double())
