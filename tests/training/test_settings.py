@@ -74,8 +74,8 @@ def test_the_default_batch_shrinks_for_large_networks_only(model):
 
 
 def test_a_short_series_gets_more_epochs_unless_they_are_set():
-    assert decided(5, 1000)[0].recipe.epochs > RECIPES["weaver"].epochs == decided(5, 100_000)[0].recipe.epochs
-    assert decided(5, 1000, epochs=2)[0].recipe.epochs == 2
+    assert decided(5, 100)[0].recipe.epochs > RECIPES["weaver"].epochs == decided(5, 100_000)[0].recipe.epochs
+    assert decided(5, 100, epochs=2)[0].recipe.epochs == 2
 
 
 def test_a_batch_is_no_larger_than_the_data_and_no_smaller_than_the_processes():

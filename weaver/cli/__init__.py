@@ -5,6 +5,7 @@
 
 import argparse
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -49,6 +50,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     args = build_parser(words[:1] if words[0] in COMMANDS else COMMANDS).parse_args(words)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a sensor id may not fit the terminal's encoding
     try:
         args.run_command(args)
     except InputError as error:

@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
     if args.out is not None:
         check_output(args.out, trained, args.data)
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: note(message)  # type: ignore[assignment]
+        warnings.showwarning = lambda message, *_: note(message)
         forecast = trained.predict(series)
     if args.out is None:
         print(forecast.rename(columns=printable).to_string(max_cols=12, float_format="{:.4g}".format))

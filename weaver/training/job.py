@@ -19,7 +19,7 @@ from weaver.training.windows import count_targets
 
 # A default batch holds at most this many (step, sensor) positions, which keeps its activations to a few GB.
 POSITIONS_PER_BATCH = {"weaver": 400_000, "ieeaformer": 100_000}
-LEAST_STEPS = 3000  # a short series gets more epochs by default, until the optimiser has taken this many steps
+LEAST_STEPS = 300  # a very short series gets more epochs by default, until the optimiser has taken this many steps
 # Compiling pays from about this many positions in all, where each step's overhead counts as STEP_POSITIONS more.
 COMPILE_POSITIONS, STEP_POSITIONS = 200_000_000, 12_000
 

@@ -35,12 +35,12 @@ class WindowLoss(nn.Module):
     def __init__(self, job: Job, windows: Windows) -> None:
         super().__init__()
         self.model, self.scaler, self.windows = job.model, job.scaler, windows
-        self.bfloat16 = job.settings.run.precision == "bfloat16"
+        self.in_bfloat16 = job.settings.run.precision == "bfloat16"
         self.loss = functional.huber_loss if job.settings.recipe.loss == "huber" else functional.l1_loss
 
     def forward(self, starts: Tensor) -> Tensor:
         batch = self.windows.cut(starts)
-        with torch.autocast(starts.device.type, torch.bfloat16, enabled=self.bfloat16):
+        with torch.autocast(starts.device.type, torch.bfloat16, enabled=self.in_bfloat16):
             scaled = self.model(*model_inputs(batch, self.scaler), starts)
         observed = ~batch.targets.isnan()
         errors = self.loss(self.scaler.unscale(scaled), torch.where(observed, batch.targets, 0), reduction="none")

@@ -82,6 +82,9 @@ def train(
             command = f"weaver train --resume --out {shlex.quote(str(folder))}"
             interrupt.add_note(f"To go on from the last whole epoch: {command}")
             raise
+        except torch.OutOfMemoryError:
+            batch_size = job.settings.recipe.batch_size
+            raise InputError(f"the GPU ran out of memory: give a --batch-size below {batch_size}") from None
     if pictures and is_first_process():
         from weaver.plots import draw_run
 
@@ -92,12 +95,12 @@ def train(
 
 
 def _resumed_settings(folder: Path, given: Mapping[str, Any]) -> Settings:
-    """The run's own settings. Those given now must agree with them, though the data may have moved."""
+    """The run's own settings. Those given now must agree, but the data may have moved, or the compiler gone."""
     Record.load(folder)
     stored = files.read_json(folder / files.CONFIG)
     settings = Settings.from_dict(stored | {name: value for name, value in given.items() if value is not None})
     for name, value in settings.to_dict().items():
-        if name in given and name != "data" and value != stored.get(name):
+        if name in given and name not in ("data", "compile") and value != stored.get(name):
             raise InputError(f"{folder} began with {name} = {stored.get(name)}, so it cannot resume with {value}")
     return settings
 
