@@ -51,6 +51,10 @@ def harness(request):
         stack.enter_context(nan_filled_allocations())
         if level:
             stack.enter_context(cpu_level(level))
+        if backend == "triton" and device == "cpu":
+            from tests.triton_backend.interpreter import gpu_like_interpreter
+
+            stack.enter_context(gpu_like_interpreter())
         if backend == "cuda" and device == "cpu":
             from tests.cuda_backend.emulation import emulated_cuda
 
