@@ -1,7 +1,7 @@
 """Tables, and the marked parts of files that they are written into."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from bench.jobs import Row
@@ -9,8 +9,10 @@ from bench.jobs import Row
 Columns = Mapping[str, Callable[[Row], object]]
 
 
-def table(rows: Iterable[Row], columns: Columns) -> str:
-    lines = [[*columns], ["---"] * len(columns), *([str(cell(row)) for cell in columns.values()] for row in rows)]
+def table(rows: Sequence[Row], columns: Columns) -> str:
+    """Without the columns that would be empty."""
+    cells = {title: [str(cell(row)) for row in rows] for title, cell in columns.items()}
+    lines = zip(*([title, "---", *texts] for title, texts in cells.items() if any(texts)), strict=True)
     return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
 
 

@@ -1,7 +1,7 @@
 """Raw results as Markdown. Every row appears: losses, missed targets and failures too."""
 
-import math
 import operator
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -51,7 +51,7 @@ def headline(rows: list[Row]) -> str:
         if "resident_mb" in row:
             nodes, megabytes = row["case"]["nodes"], row["resident_mb"]
             notes.append(f"One head over {nodes:,} nodes runs forward and backward in {megabytes:,.0f} MB.")
-    return table(compared, columns) + "\n\n" + "\n".join(notes)
+    return table(compared, columns) + "\n\n" + "\n".join(notes + _overall(rows))
 
 
 def _sections(rows: list[Row], measured: list[Row]) -> Iterator[tuple[str, list[Row], Columns]]:
@@ -92,9 +92,9 @@ def _op_columns(on_gpu: bool) -> Columns:
         "triton / cuda, ms": lambda row: " / ".join(_of(row, f"weaver {name}", "ms") for name in ("triton", "cuda")),
         "no graph, Weaver / peer": lambda row: " / ".join(_figure(row, side, "eager_ms") for side in ("ours", "peer")),
     }
-    cpu: Columns = {"oneDNN ratio": lambda row: _ratio(row, "onednn_ratio")}
+    others: Columns = {"against oneDNN": lambda row: _ratio(row, "onednn_ratio"), "against SDPA": _against_sdpa}
     rest: Columns = {"ceiling": share_of_ceiling, "target": _targets}
-    return {"case": _name, **_comparison(named=False), **(gpu if on_gpu else cpu), **rest}
+    return {"case": _name, **_comparison(named=False), **(gpu if on_gpu else {}), **others, **rest}
 
 
 def _model_columns() -> Columns:
@@ -180,19 +180,21 @@ def _span(values: list[float]) -> str:
 
 
 def _summary(rows: list[Row]) -> str:
-    ratios = [row["ratio"] for row in rows if row["kind"] == "op" and "ratio" in row]
     targets = [(row, target) for row in rows for target in targets_of(row)]
-    lines = []
-    if ratios:
-        mean = math.exp(sum(map(math.log, ratios)) / len(ratios))
-        lines.append(
-            f"Weaver is ahead of the fastest peer in {sum(ratio > 1 for ratio in ratios)} of {len(ratios)} operator "
-            f"cases. The ratios run from {figure(min(ratios))}x to {figure(max(ratios))}x, "
-            f"with a geometric mean of {figure(mean)}x."
-        )
     missed = [f"- {_name(row)}: {target.text}" for row, target in targets if not target.met]
-    lines.append(f"It meets {len(targets) - len(missed)} of {len(targets)} targets." + " It misses:\n" * bool(missed))
-    return "\n".join([*lines, *missed])
+    met = f"Weaver meets {len(targets) - len(missed)} of its {len(targets)} targets." + " It misses:\n" * bool(missed)
+    return "\n".join([*_overall(rows), met, *missed])
+
+
+def _overall(rows: list[Row]) -> list[str]:
+    ratios = [row["ratio"] for row in rows if row["kind"] == "op" and "ratio" in row]
+    if not ratios:
+        return []
+    return [
+        f"Weaver is ahead of the fastest peer in {sum(ratio > 1 for ratio in ratios)} of {len(ratios)} operator cases.",
+        f"The ratios run from {figure(min(ratios))}x to {figure(max(ratios))}x, "
+        f"with a geometric mean of {figure(statistics.geometric_mean(ratios))}x.",
+    ]
 
 
 def _in_words(row: Row) -> str:
@@ -228,6 +230,11 @@ def _targets(row: Row) -> str:
 
 def _ratio(row: Row, key: str = "ratio") -> str:
     return f"{figure(row[key])}x" if key in row else ""
+
+
+def _against_sdpa(row: Row) -> str:
+    times = {name: figures["ms"] for name, figures in row["contenders"].items()}
+    return f"{figure(times['SDPA'] / times[row['ours']])}x" if "SDPA" in times else ""
 
 
 def _of(row: Row, contender: str | None, key: str) -> str:

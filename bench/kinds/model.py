@@ -23,7 +23,6 @@ from weaver_kernels import SpatialMask, use_backend
 PLAIN = "plain"  # the side of the eager float32 model
 DAYS = 14
 WEIGHT_NOISE = 0.02  # some weights start at zero, which would hide attention from the comparison of forecasts
-OPERATORS = ("weaver::attention", "weaver::attention_backward", "weaver::scores", "weaver::scores_backward")
 
 
 def measure(job: Job, options: Options) -> Row:
@@ -111,6 +110,16 @@ def _share_outside_attention(run: Run, device: torch.device) -> float:
     """From one profiled call: all but the registered operators, so a layer's projections count as outside."""
     seconds = []
     profile = timing.profiled(lambda: seconds.append(timing.seconds_per_call(run, device)), device)
-    events = [event for event in profile.function_events if event.name in OPERATORS]
+    events = [event for event in profile.function_events if _is_ours(event) and not _inside_ours(event)]
     inside = sum(event.device_time_total if device.type == "cuda" else event.cpu_time_total for event in events)
     return 1 - inside / 1e6 / seconds[0]
+
+
+def _is_ours(event: Any) -> bool:
+    return event.name.startswith("weaver::")
+
+
+def _inside_ours(event: Any) -> bool:
+    """An operator is recorded again below its autograd wrapper."""
+    parent = event.cpu_parent
+    return parent is not None and (_is_ours(parent) or _inside_ours(parent))
