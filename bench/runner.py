@@ -13,6 +13,8 @@ from bench.jobs import Job, Options, Row
 from bench.targets import targets_of
 from weaver.benchmarks.text import figure, row_lines
 
+EXIT_SECONDS = 3
+
 
 class Skipped(Exception):
     """A job needs something that this machine lacks."""
@@ -33,15 +35,19 @@ class Worker:
     def ask(self, job: Job, options: Options, seconds: float) -> Row:
         try:
             self.pipe.send((job, options))
-            return self.pipe.recv() if self.pipe.poll(seconds) else {"error": f"stopped after {seconds:.0f} s"}
+            if self.pipe.poll(seconds):
+                return self.pipe.recv()
+            self.process.kill()
+            return {"error": f"stopped after {seconds:.0f} s"}
         except (EOFError, ConnectionError):
             self.process.join()
             return {"error": f"the process ended with status {self.process.exitcode}"}
 
     def stop(self) -> None:
+        self.pipe.close()  # which ends an idle worker
+        self.process.join(EXIT_SECONDS)
         self.process.kill()
         self.process.join()
-        self.pipe.close()
 
 
 def run_jobs(

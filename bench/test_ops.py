@@ -42,7 +42,7 @@ def test_op(benchmark: Any, problem: Problem, name: str) -> None:
     if name != "weaver":
         peer = next((peer for peer in peers_for(problem) if peer.name == name), None)
         if peer is None or peer.left_out:
-            pytest.skip(peer.left_out if peer else "no peer of this operator")
+            pytest.skip((peer and peer.left_out) or "no peer of this operator")
         contest.enter(name, PEER, peer_run(peer, problem))
     run = contest.runs[name]
 

@@ -55,6 +55,21 @@ def test_the_ratio_is_against_the_fastest_peer_with_onednn_apart(clock):
     assert (row["ratio"], row["onednn_ratio"]) == pytest.approx((3, 0.5))
 
 
+def test_on_a_gpu_the_ratio_is_of_graph_replays(clock, monkeypatch):
+    runs = {name: clock.contender(name, seconds) for name, seconds in [("w", 0.4), ("x", 0.5), ("syncing", 0.7)]}
+    replays = {runs["w"]: clock.contender("replay w", 0.1), runs["x"]: clock.contender("replay x", 0.3)}
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda device: None)
+    monkeypatch.setattr(timing, "can_capture", replays.__contains__)
+    monkeypatch.setattr(timing, "captured", replays.__getitem__)
+    contest = Contest(torch.device("cuda"), torch.float32)
+    for name, run in runs.items():
+        contest.enter(name, "ours" if name == "w" else "peer", run)
+    row = contest.decide(0, memory=False)
+    assert row["ratio"] == pytest.approx(3)
+    assert row["contenders"]["w"]["eager_ms"] == pytest.approx(400)
+    assert [figures["captured"] for figures in row["contenders"].values()] == [True, True, False]
+
+
 def test_peak_memory_counts_what_is_held_at_once():
     def call():
         kept = torch.empty(250_000)

@@ -49,13 +49,18 @@ def overwrite(tensors, values):
 def test_both_passes_wait_their_turn_on_a_side_stream(case, backend):
     problem = served(case, backend)
     expected = problem.ours(backend)()
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        problem.ours(backend)()  # a first allocation on the stream could wait for the device, and hide the fault
+    torch.cuda.synchronize()
     inputs = list(problem.inputs.values())
     values = [x.detach().clone() for x in (*inputs, problem.d_out)]
     overwrite([*inputs, problem.d_out], [torch.full_like(x, torch.nan) for x in values])
     torch.cuda.synchronize()
 
     # A kernel on any other stream would run during the delay, and read NaN.
-    with torch.cuda.stream(torch.cuda.Stream()), use_backend(backend):
+    with torch.cuda.stream(stream), use_backend(backend):
         torch.cuda._sleep(DELAY_CYCLES)
         overwrite(inputs, values[:-1])
         out = problem.op(*inputs, **problem.options)

@@ -148,12 +148,13 @@ def sdpa_attention(allowed: Tensor | None, pad_to: int = 1) -> Callable[..., Ten
 
 
 def flex_attention(mask: SpatialMask) -> Callable[..., Tensor]:
-    """To be compiled."""
+    """Compiled here, without the views around it, which the CPU code generator cannot take."""
     from torch.nn.attention import flex_attention as flex
 
     allowed, nodes = mask.to_dense(), mask.num_nodes
     blocks = flex.create_block_mask(lambda b, h, i, j: allowed[i, j], None, None, nodes, nodes, device=mask.device)
-    return by_head(lambda q, k, v: flex.flex_attention(q, k, v, block_mask=blocks))
+    compiled = torch.compile(flex.flex_attention, fullgraph=True, dynamic=False)
+    return by_head(lambda q, k, v: compiled(q, k, v, block_mask=blocks))
 
 
 def neighbor_table(mask: SpatialMask) -> tuple[Tensor, Tensor | None]:

@@ -22,6 +22,7 @@ class Peer:
     name: str
     build: Callable[[], Callable[..., Tensor]]
     compiled: bool = False
+    compiles_itself: bool = False
     onednn: bool = False  # its time goes into `torch.matmul`, so it also runs with oneDNN behind that
     left_out: str | None = None
 
@@ -29,7 +30,9 @@ class Peer:
         function = self.build()
         if not machine.multiplies(problem.dtype, problem.device):
             function = _in_float32(function)
-        return torch.compile(function, fullgraph=True, dynamic=False) if self.compiled else function
+        if self.compiled and not self.compiles_itself:
+            return torch.compile(function, fullgraph=True, dynamic=False)
+        return function
 
 
 def peers_for(problem: Problem) -> list[Peer]:
@@ -84,7 +87,9 @@ def _attention_peers(problem: Problem) -> Iterator[Peer]:
         )
         yield from _sparse_peers(problem, gather, pyg)
         reason = "it has no backward pass on the CPU" if case.backward and not on_gpu else against_dense
-        yield Peer("FlexAttention", lambda: plain.flex_attention(mask), compiled=True, left_out=reason)
+        yield Peer(
+            "FlexAttention", lambda: plain.flex_attention(mask), compiled=True, compiles_itself=True, left_out=reason
+        )
 
 
 def _eager_and_compiled(problem: Problem, build: Callable[[], Callable[..., Tensor]], matrices: int) -> Iterator[Peer]:
