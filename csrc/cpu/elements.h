@@ -79,7 +79,8 @@ WEAVER_INLINE Vec load(const Element* from, i64 count) {
     return _mm256_maskload_ps(from, (__m256i)((lane_bits(EveryLane{}) & first_lanes(count)) != 0));
 #endif
   Element part[kLanes] = {};
-  WEAVER_UNROLL for (int i = 0; i < kLanes - 1; ++i)
+  WEAVER_UNROLL
+  for (int i = 0; i < kLanes - 1; ++i)
     if (i < count) part[i] = from[i];
   return load(part);
 #endif
@@ -94,7 +95,8 @@ WEAVER_INLINE void store(Element* to, Vec x, i64 count) {
   if (count >= kLanes) return store(to, x);
   Element part[kLanes];
   store(part, x);
-  WEAVER_UNROLL for (int i = 0; i < kLanes - 1; ++i)
+  WEAVER_UNROLL
+  for (int i = 0; i < kLanes - 1; ++i)
     if (i < count) to[i] = part[i];
 #endif
 }

@@ -18,8 +18,8 @@ static Level* const kLevels[] = {weaver_run_baseline};
 WEAVER_EXPORT int weaver_cpu_best_level() {
 #ifdef WEAVER_X86_LEVELS
   if (!(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))) return 0;  // these imply F16C
-  if (!(__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")))
+  if (!(__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl")))
     return 1;
   return __builtin_cpu_supports("avx512bf16") ? 3 : 2;
 #else

@@ -10,43 +10,50 @@ namespace {
 WEAVER_INLINE Range edges_of(const int32_t* offsets, i64 node) { return {offsets[node], offsets[node + 1]}; }
 
 // dots[edge] = by_query[query].by_key[key], for every edge of these queries.
-void edge_dots(float* dots, const WeaverMask& mask, Range queries, Matrix by_query, Matrix by_key, i64 width) {
-  constexpr int kAtOnce = 4;
-  const int32_t *offsets = mask.row_offsets, *keys = mask.keys;
-  Vec products[kLanes] = {};
-  for (i64 query = queries.begin; query < queries.end; ++query)
-    for_blocks(edges_of(offsets, query), kLanes, [&](Range edges) {
-      for (i64 first = edges.begin; first < edges.end; first += kAtOnce) {
-        const float* rows[kAtOnce];
-        Vec sums[kAtOnce] = {};
-        WEAVER_UNROLL for (int i = 0; i < kAtOnce; ++i) rows[i] = by_key[keys[smaller(first + i, edges.end - 1)]];
-        for (i64 column = 0; column < width; column += kLanes) {
-          const Vec own = load(by_query[query] + column);
-          WEAVER_UNROLL for (int i = 0; i < kAtOnce; ++i) sums[i] += own * load(rows[i] + column);
-        }
-        WEAVER_UNROLL for (int i = 0; i < kAtOnce; ++i) products[first - edges.begin + i] = sums[i];
+void edge_dots(const Slice& slice, float* dots, Range queries, Matrix by_query, Matrix by_key, i64 width) {
+  const int32_t *offsets = slice.plan.mask.row_offsets, *keys = slice.plan.mask.keys;
+  for_panels<2 * kPanelVectors>(width, [&](auto vectors, i64 column) {
+    constexpr int kVectors = decltype(vectors)::value;
+    const Matrix panel = by_key.from(0, column);
+    for (i64 query = queries.begin; query < queries.end; ++query) {
+      Vec own[kVectors];
+      WEAVER_UNROLL
+      for (int v = 0; v < kVectors; ++v) own[v] = load(by_query[query] + column + v * kLanes);
+      for (i64 edge = offsets[query], end = offsets[query + 1]; edge < end; edge += kLanes) {
+        const i64 count = smaller(kLanes, end - edge);
+        slice.ahead->advance(count * kVectors);
+        const Vec sums = row_sums(count, [&](i64 i) WEAVER_INLINE_LAMBDA {
+          const float* other = panel[keys[edge + smaller(i, count - 1)]];
+          Vec sum = own[0] * load(other);
+          WEAVER_UNROLL
+          for (int v = 1; v < kVectors; ++v) sum += own[v] * load(other + v * kLanes);
+          return sum;
+        });
+        store(dots + edge, column ? load(dots + edge, count) + sums : sums, count);
       }
-      Vec used_up[kLanes];
-      WEAVER_UNROLL for (int i = 0; i < kLanes; ++i) used_up[i] = products[i];
-      store(dots + edges.begin, row_sums(used_up), edges.size());
-    });
+    }
+  });
 }
 
 // to[node - nodes.begin] = sum over the node's edges of weights[edge] * from[other end].
 template <bool by_column>
-void weighted_sums(Matrix to, const WeaverMask& mask, Range nodes, const float* weights, Matrix from, i64 width) {
+void weighted_sums(const Slice& slice, Matrix to, Range nodes, const float* weights, Matrix from, i64 width) {
+  const WeaverMask& mask = slice.plan.mask;
   const int32_t* offsets = by_column ? mask.column_offsets : mask.row_offsets;
   const int32_t *others = by_column ? mask.queries : mask.keys, *positions = mask.positions;
   for (i64 node = nodes.begin; node < nodes.end; ++node) {
     const Range edges = edges_of(offsets, node);
+    slice.ahead->advance(edges.size() * vectors_for(width));
     for_panels<2 * kPanelVectors>(width, [&](auto vectors, i64 column) {
       constexpr int kVectors = decltype(vectors)::value;
       Vec sums[kVectors] = {};
       for (i64 edge = edges.begin; edge < edges.end; ++edge) {
         const float weight = weights[by_column ? positions[edge] : edge], *row = from[others[edge]] + column;
-        WEAVER_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] += weight * load(row + v * kLanes);
+        WEAVER_UNROLL
+        for (int v = 0; v < kVectors; ++v) sums[v] += weight * load(row + v * kLanes);
       }
-      WEAVER_UNROLL for (int v = 0; v < kVectors; ++v) store(to[node - nodes.begin] + column + v * kLanes, sums[v]);
+      WEAVER_UNROLL
+      for (int v = 0; v < kVectors; ++v) store(to[node - nodes.begin] + column + v * kLanes, sums[v]);
     });
   }
 }
@@ -76,7 +83,8 @@ WEAVER_INLINE void softmax_row(float* weights, float* grads, i64 count, float lo
   if constexpr (backward) mean_grad = lane_sum(mean_grad) * normaliser;
   for (i64 i = 0; i < count; i += kLanes) {
     const Vec weight = (i ? load(weights + i, count - i) : first) * normaliser;
-    if constexpr (backward) store(grads + i, weight * logit_scale * (load(grads + i, count - i) - mean_grad), count - i);
+    if constexpr (backward)
+      store(grads + i, weight * logit_scale * (load(grads + i, count - i) - mean_grad), count - i);
     store(weights + i, weight, count - i);
   }
 }
@@ -110,8 +118,8 @@ void edge_scores(const Slice& slice, Range queries) {
   if constexpr (kUsesNorms<score>)
     for (i64 edge = mask.row_offsets[queries.begin]; edge < mask.row_offsets[queries.end]; ++edge)
       shared.edge_terms[edge] = shared.key.terms[mask.keys[edge]];
-  edge_dots(shared.edge_weights, mask, queries, shared.query.rows, shared.key.rows, plan.depth);
-  if constexpr (backward) edge_dots(shared.edge_grads, mask, queries, shared.d_out, shared.u, plan.columns);
+  edge_dots(slice, shared.edge_weights, queries, shared.query.rows, shared.key.rows, plan.depth);
+  if constexpr (backward) edge_dots(slice, shared.edge_grads, queries, shared.d_out, shared.u, plan.columns);
   // Rows far apart follow each other, since a load waits for any recent partial store within its vector's reach.
   constexpr i64 kPasses = 8;
   for (i64 pass = 0; pass < kPasses; ++pass)
@@ -129,33 +137,39 @@ void gathered_forward(const Slice& slice) {
   const Plan& plan = slice.plan;
   for_blocks(slice.team.share(plan.queries), plan.query_block, [&](Range queries) {
     edge_scores<score, false>(slice, queries);
-    weighted_sums<false>(slice.local.out, plan.mask, queries, slice.shared.edge_weights, slice.shared.u, plan.columns);
+    weighted_sums<false>(slice, slice.local.out, queries, slice.shared.edge_weights, slice.shared.u, plan.columns);
     write_nodes(slice, plan.out, slice.local.out, queries, plan.out_steps, plan.width);
     if constexpr (score == kSoftmax) __builtin_memset(slice.log_sum_exp() + queries.begin, 0, 4 * queries.size());
   });
 }
 
+// Each block of gradients is finished and written out at once, so it never leaves the cache.
 template <WeaverScore score>
 void gathered_backward(const Slice& slice) {
   const Plan& plan = slice.plan;
   const WeaverMask& mask = plan.mask;
   const TeamScratch& shared = slice.shared;
   const Side &query = shared.query, &key = shared.key;
+  const Matrix d_rows = slice.local.d_rows, d_u = slice.local.out;
   for_blocks(slice.team.share(plan.queries), plan.query_block, [&](Range queries) {
     edge_scores<score, true>(slice, queries);
-    weighted_sums<false>(query.d_rows.from(queries.begin), mask, queries, shared.edge_grads, key.rows, plan.depth);
+    weighted_sums<false>(slice, d_rows, queries, shared.edge_grads, key.rows, plan.depth);
+    unpack_side_gradient<score>(slice, plan.d_q, query, d_rows, queries);
   });
   slice.team.wait();
-  const Range keys = slice.team.share(plan.keys);
-  weighted_sums<true>(key.d_rows.from(keys.begin), mask, keys, shared.edge_grads, query.rows, plan.depth);
-  weighted_sums<true>(shared.d_u.from(keys.begin), mask, keys, shared.edge_weights, shared.d_out, plan.columns);
-  if constexpr (kUsesNorms<score>)
-    for (i64 node = keys.begin; node < keys.end; ++node) {
-      const Range column = edges_of(mask.column_offsets, node);
-      float sum = 0;
-      for (i64 edge = column.begin; edge < column.end; ++edge) sum += shared.edge_terms[mask.positions[edge]];
-      key.d_norms[node] = sum;
-    }
+  for_blocks(slice.team.share(plan.keys), plan.query_block, [&](Range keys) {
+    if constexpr (kUsesNorms<score>)
+      for (i64 node = keys.begin; node < keys.end; ++node) {
+        const Range column = edges_of(mask.column_offsets, node);
+        float sum = 0;
+        for (i64 edge = column.begin; edge < column.end; ++edge) sum += shared.edge_terms[mask.positions[edge]];
+        key.d_norms[node] = sum;
+      }
+    weighted_sums<true>(slice, d_rows, keys, shared.edge_grads, query.rows, plan.depth);
+    unpack_side_gradient<score>(slice, plan.d_k, key, d_rows, keys);
+    weighted_sums<true>(slice, d_u, keys, shared.edge_weights, shared.d_out, plan.columns);
+    unpack_value_gradients(slice, d_u, keys);
+  });
 }
 
 }  // namespace

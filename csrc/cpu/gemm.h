@@ -1,6 +1,7 @@
 // The matrix product that every dense stage uses: elements of A are broadcast against vectors of B's rows.
 #pragma once
 
+#include "lookahead.h"
 #include "matrix.h"
 
 namespace {
@@ -30,7 +31,7 @@ WEAVER_INLINE Vec pair_across(Vec even, Vec odd) {
   return (Vec)_mm512_permutexvar_epi16((__m512i)order, (__m512i)pair_along(even, odd));
 }
 #else
-constexpr bool kHasPairs = false;  // so these are never reached
+constexpr bool kHasPairs = false;                     // so these are never reached
 
 WEAVER_INLINE Vec add_pair_products(Vec, Vec, Vec) { __builtin_trap(); }
 WEAVER_INLINE Vec pair_along(Vec, Vec) { __builtin_trap(); }
@@ -42,32 +43,39 @@ void multiply_tile(Matrix c, Matrix a, const float* b, i64 b_stride, int terms, 
   Vec sums[kRows][kVectors] = {};
   for (i64 term = 0; term < terms; ++term, b += b_stride) {
     Vec panel[kVectors];
-    WEAVER_UNROLL for (int v = 0; v < kVectors; ++v) panel[v] = load(b + v * kLanes);
-    WEAVER_UNROLL for (int row = 0; row < kRows; ++row) {
+    WEAVER_UNROLL
+    for (int v = 0; v < kVectors; ++v) panel[v] = load(b + v * kLanes);
+    WEAVER_UNROLL
+    for (int row = 0; row < kRows; ++row) {
       const Vec element = splat(transposition == kTransposed ? a[term][row] : a[row][term]);
-      WEAVER_UNROLL for (int v = 0; v < kVectors; ++v) {
+      WEAVER_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
         Vec& sum = sums[row][v];
         sum = packing == kPairs ? add_pair_products(sum, element, panel[v]) : sum + element * panel[v];
       }
     }
   }
   if (accumulate) {
-    WEAVER_UNROLL for (int row = 0; row < kRows; ++row)
-      WEAVER_UNROLL for (int v = 0; v < kVectors; ++v) sums[row][v] += load(c[row] + v * kLanes);
+    WEAVER_UNROLL
+    for (int row = 0; row < kRows; ++row) WEAVER_UNROLL
+    for (int v = 0; v < kVectors; ++v) sums[row][v] += load(c[row] + v * kLanes);
   }
-  WEAVER_UNROLL for (int row = 0; row < kRows; ++row)
-    WEAVER_UNROLL for (int v = 0; v < kVectors; ++v) store(c[row] + v * kLanes, sums[row][v]);
+  WEAVER_UNROLL
+  for (int row = 0; row < kRows; ++row) WEAVER_UNROLL
+  for (int v = 0; v < kVectors; ++v) store(c[row] + v * kLanes, sums[row][v]);
 }
 
 template <Transposition transposition, Packing packing, int kVectors, int... row>
-WEAVER_INLINE void multiply_panel(Matrix c, Matrix a, Matrix b, i64 rows, int terms, bool accumulate,
+WEAVER_INLINE void multiply_panel(Matrix c, Matrix a, Matrix b, i64 rows, int terms, bool accumulate, Lookahead* ahead,
                                   std::integer_sequence<int, row...>) {
   constexpr int kRows = sizeof...(row);
   static constexpr decltype(&multiply_tile<transposition, packing, 1, 1>) kByHeight[] = {
       multiply_tile<transposition, packing, kVectors, row + 1>...};
   for (i64 first = 0; first < rows; first += kRows) {
     const Matrix a_rows = transposition == kTransposed ? a.from(0, first) : a.from(first);
-    kByHeight[smaller(kRows, rows - first) - 1](c.from(first), a_rows, b.data, b.stride, terms, accumulate);
+    const i64 height = smaller(kRows, rows - first);
+    if (ahead) ahead->advance(height * kVectors * terms * (packing == kPairs ? 2 : 1));
+    kByHeight[height - 1](c.from(first), a_rows, b.data, b.stride, terms, accumulate);
   }
 }
 
@@ -83,9 +91,10 @@ struct Extent {
   i64 rows, width, terms;  // C is rows x width, and is written in whole vectors
 };
 
-// C = A B, or C += A B.
+// C = A B, or C += A B. It advances `ahead` by the number of multiply-adds, counted in vectors.
 template <Transposition transposition, Packing packing = kFloats>
-WEAVER_INLINE void multiply(Matrix c, Matrix a, Matrix b, Extent extent, bool accumulate = false) {
+WEAVER_INLINE void multiply(Matrix c, Matrix a, Matrix b, Extent extent, bool accumulate = false,
+                            Lookahead* ahead = nullptr) {
   const i64 terms = packing == kPairs ? divide_up(extent.terms, 2) : extent.terms;
   for (i64 term = 0; term < terms; term += kTermsPerSum) {
     const Matrix a_terms = transposition == kTransposed ? a.from(term) : a.from(0, term);
@@ -93,7 +102,8 @@ WEAVER_INLINE void multiply(Matrix c, Matrix a, Matrix b, Extent extent, bool ac
       constexpr int kVectors = decltype(vectors)::value;
       multiply_panel<transposition, packing, kVectors>(
           c.from(0, column), a_terms, b.from(term, column), extent.rows, smaller(kTermsPerSum, terms - term),
-          accumulate || term > 0, std::make_integer_sequence<int, smaller(kMostRows, kAccumulators / kVectors)>{});
+          accumulate || term > 0, ahead,
+          std::make_integer_sequence<int, smaller(kMostRows, kAccumulators / kVectors)>{});
     });
   }
 }

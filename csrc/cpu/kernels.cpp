@@ -11,7 +11,6 @@
 namespace {
 
 constexpr i64 kWorkWorthThreads = 200'000;  // multiply-adds; less is done before a second thread has woken
-constexpr i64 kSlicesAhead = 2;
 
 template <WeaverScore score>
 void run_slice(const Slice& slice) {
@@ -27,49 +26,53 @@ void run_slice(const Slice& slice) {
     for_blocks(queries, plan.stage_nodes, [&](Range block) {
       read_nodes(slice, shared.d_out.from(block.begin), plan.d_out, block, plan.out_steps, plan.width);
     });
+  if (plan.backward && plan.temporal) clear(own_d_temporal(slice).data, plan.out_steps * shared.d_temporal.stride);
   slice.team.wait();
 
   if (plan.scores_only) plan.backward ? scores_backward(slice) : scores_forward(slice);
   else if (plan.gathered) plan.backward ? gathered_backward<score>(slice) : gathered_forward<score>(slice);
   else plan.backward ? tiled_backward<score>(slice) : tiled_forward<score>(slice);
 
-  if (plan.backward) {
-    unpack_side_gradient<score>(slice, shared.query, plan.d_q, queries);
-    unpack_side_gradient<score>(slice, shared.key, plan.d_k, keys);
-    if (!plan.scores_only) unpack_value_gradients(slice, keys);
+  if (plan.backward && !plan.gathered) {
+    unpack_side_gradient<score>(slice, plan.d_q, shared.query, shared.query.d_rows.from(queries.begin), queries);
+    unpack_side_gradient<score>(slice, plan.d_k, shared.key, shared.key.d_rows.from(keys.begin), keys);
+    if (!plan.scores_only) unpack_value_gradients(slice, shared.d_u.from(keys.begin), keys);
   }
+  if (plan.backward && plan.temporal) unpack_temporal_gradient(slice);
   slice.team.wait();
 }
 
-// A short slice is a few dozen rows, far apart: more streams than the processor's own prefetcher follows.
-void prefetch(const Slice& slice) {
+// Lists the rows that a slice will read and write, to be fetched during the products of an earlier one.
+void look_ahead_to(const Slice& slice) {
   const Plan& plan = slice.plan;
-  const auto fetch = [&](const WeaverTensor& x, i64 nodes, i64 width) {
+  const auto add = [&](const WeaverTensor& x, i64 steps, i64 nodes, i64 width) {
     slice.visit(x, 0, [&](auto rows) {
-      constexpr i64 kPerLine = 64 / sizeof *rows.data;
-      // From the end of the last vector, which a partial load waits for; the head before has brought the start.
-      for (i64 column = padded(width) - 1; column >= 0; column -= kPerLine)
-        for (i64 node = 0; node < nodes; ++node) __builtin_prefetch(rows[node] + column, 0, 2);
-      asm volatile("");  // or GCC finds that the function does nothing, and drops it
+      constexpr i64 kSize = sizeof *rows.data;  // a partial load waits for its whole vector, hence `padded`
+      slice.ahead->add({(const char*)rows.data, steps, x.step * kSize, nodes, x.node * kSize, padded(width) * kSize});
     });
   };
-  fetch(plan.q, plan.queries, plan.depth), fetch(plan.k, plan.keys, plan.depth), fetch(plan.v, plan.keys, plan.width);
-  fetch(plan.backward ? plan.d_out : plan.out, plan.queries, plan.width);
+  slice.ahead->restart(plan.rows_per_work);
+  add(plan.q, 1, plan.queries, plan.depth), add(plan.k, 1, plan.keys, plan.depth);
+  add(plan.v, plan.steps, plan.keys, plan.width);
+  add(plan.backward ? plan.d_out : plan.out, plan.out_steps, plan.queries, plan.width);
   if (!plan.backward) return;
-  fetch(plan.d_q, plan.queries, plan.depth), fetch(plan.d_k, plan.keys, plan.depth);
-  fetch(plan.d_v, plan.keys, plan.width);
+  add(plan.d_q, 1, plan.queries, plan.depth), add(plan.d_k, 1, plan.keys, plan.depth);
+  add(plan.d_v, plan.steps, plan.keys, plan.width);
 }
 
 void run_slices(const Plan& plan, Range indices, Team team, const TeamScratch& shared, const ThreadScratch& local) {
   static constexpr void (*kByScore[])(const Slice&) = {run_slice<kTanimoto>, run_slice<kSoftmax>, run_slice<kDot>,
                                                        run_slice<kCosine>};
+  Lookahead ahead;
   const auto slice = [&](i64 index) {
     const i64 outer = index / plan.heads;
-    return Slice{plan, team, shared, local, index, outer / plan.slices, outer % plan.slices, index % plan.heads};
+    return Slice{
+        plan, team, shared, local, &ahead, index, outer / plan.slices, outer % plan.slices, index % plan.heads};
   };
-  const bool short_slices = plan.columns == plan.width && larger(plan.queries, plan.keys) <= 32 && !plan.scores_only;
+  const i64 distance = plan.keys * plan.steps < 32 ? 2 : 1;  // a short slice is over before memory answers
   for (i64 index = indices.begin; index < indices.end; ++index) {
-    if (short_slices && index + kSlicesAhead < indices.end) prefetch(slice(index + kSlicesAhead));
+    if (plan.rows_per_work > 0 && team.size == 1 && index + distance < indices.end)
+      look_ahead_to(slice(index + distance));
     kByScore[plan.score](slice(index));
   }
 }
@@ -88,8 +91,7 @@ Team all_threads() {
 extern "C" int WEAVER_LEVEL_ENTRY(const WeaverProblem* problem, int threads) {
   const Plan plan(*problem);
   const i64 slices = plan.batch * plan.slices * plan.heads;
-  const double pairs = plan.gathered ? plan.mask.edges : double(plan.queries) * plan.keys;
-  if (slices * (pairs + plan.keys * plan.steps) * (plan.depth + plan.columns) < kWorkWorthThreads) threads = 1;
+  if (slices * (plan.pairs + plan.keys * plan.steps) * (plan.depth + plan.columns) < kWorkWorthThreads) threads = 1;
 
   Arena per_team{nullptr}, per_thread{nullptr};
   TeamScratch(per_team, plan, threads), ThreadScratch(per_thread, plan);

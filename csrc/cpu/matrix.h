@@ -41,14 +41,12 @@ WEAVER_INLINE void scale_row(float* row, i64 width, float factor) {
 
 // Lane i is a[i].b[i], or 0 from `rows` on. Rows are padded with zeros.
 WEAVER_INLINE Vec row_dots(Matrix a, Matrix b, i64 rows, i64 width) {
-  Vec sums[kLanes];
-  for (i64 row = 0; row < kLanes; ++row) {
+  return row_sums(rows, [&](i64 row) WEAVER_INLINE_LAMBDA {
     Vec sum{};
     if (row < rows)
       for (i64 column = 0; column < width; column += kLanes) sum += load(a[row] + column) * load(b[row] + column);
-    sums[row] = sum;
-  }
-  return row_sums(sums);
+    return sum;
+  });
 }
 
 // Writes padded(width) rows of `to`, each padded with zeros to a whole vector.
@@ -56,9 +54,11 @@ void transpose(Matrix to, Matrix from, i64 rows, i64 width) {
   for (i64 row = 0; row < rows; row += kLanes)
     for (i64 column = 0; column < width; column += kLanes) {
       Vec block[kLanes];
-      WEAVER_UNROLL for (int i = 0; i < kLanes; ++i) block[i] = row + i < rows ? load(from[row + i] + column) : Vec{};
+      WEAVER_UNROLL
+      for (int i = 0; i < kLanes; ++i) block[i] = row + i < rows ? load(from[row + i] + column) : Vec{};
       transpose(block);
-      WEAVER_UNROLL for (int i = 0; i < kLanes; ++i) store(to[column + i] + row, block[i]);
+      WEAVER_UNROLL
+      for (int i = 0; i < kLanes; ++i) store(to[column + i] + row, block[i]);
     }
 }
 

@@ -40,17 +40,17 @@ void pack_side(const Slice& slice, const Side& side, const WeaverTensor& x, Rang
     });
 }
 
-// Adds the part of the gradient that came through the norms.
+// Adds the part of the gradient that came through the norms. Row 0 of `d_rows` is the first of `nodes`.
 template <WeaverScore score>
-void unpack_side_gradient(const Slice& slice, const Side& side, const WeaverTensor& x, Range nodes) {
+void unpack_side_gradient(const Slice& slice, const WeaverTensor& x, const Side& side, Matrix d_rows, Range nodes) {
   const i64 depth = slice.plan.depth;
   if constexpr (kUsesNorms<score>)
     for (i64 node = nodes.begin; node < nodes.end; ++node)
       for (i64 column = 0; column < depth; column += kLanes) {
-        float* gradient = side.d_rows[node] + column;
+        float* gradient = d_rows[node - nodes.begin] + column;
         store(gradient, load(gradient) + 2 * side.d_norms[node] * load(side.rows[node] + column));
       }
-  write_nodes(slice, x, side.d_rows.from(nodes.begin), nodes, 1, depth);
+  write_nodes(slice, x, d_rows, nodes, 1, depth);
 }
 
 // A stage holds a few nodes with one row per step, so that the temporal step is a matrix product.
@@ -89,20 +89,22 @@ void pack_values(const Slice& slice, Range nodes) {
   });
 }
 
-// d_v = temporal^T @ d_u and d_temporal = d_u @ v^T. The whole team calls it, each member with its own nodes.
-void unpack_value_gradients(const Slice& slice, Range nodes) {
+// This thread's part of the sum over nodes that is the temporal factor's gradient.
+WEAVER_INLINE Matrix own_d_temporal(const Slice& slice) {
+  return slice.shared.d_temporal.from(slice.team.rank * slice.plan.out_steps);
+}
+
+// d_v = temporal^T @ d_u and d_temporal += d_u @ v^T. Row 0 of `d_u` is the first of `nodes`.
+void unpack_value_gradients(const Slice& slice, Matrix d_u, Range nodes) {
   const Plan& plan = slice.plan;
   const ThreadScratch& local = slice.local;
-  const Matrix d_u = slice.shared.d_u, parts = slice.shared.d_temporal;
-  if (!plan.temporal) return write_nodes(slice, plan.d_v, d_u.from(nodes.begin), nodes, plan.steps, plan.width);
-
-  const Matrix part = parts.from(slice.team.rank * plan.out_steps);
-  clear(part.data, plan.out_steps * part.stride);
+  if (!plan.temporal) return write_nodes(slice, plan.d_v, d_u, nodes, plan.steps, plan.width);
+  const Matrix part = own_d_temporal(slice);
   for_blocks(nodes, plan.stage_nodes, [&](Range block) {
     const i64 length = block.size() * plan.width;
     for (i64 step = 0; step < plan.out_steps; ++step)
-      copy_rows(stage_nodes(local.u_stage, step, plan.width), d_u.from(block.begin, step * plan.width), block.size(),
-                plan.width);
+      copy_rows(stage_nodes(local.u_stage, step, plan.width), d_u.from(block.begin - nodes.begin, step * plan.width),
+                block.size(), plan.width);
     stage_v(slice, block);
     transpose(local.v_stage_transposed, local.v_stage, plan.steps, length);
     multiply<kAsIs>(part, local.u_stage, local.v_stage_transposed, {plan.out_steps, plan.steps, length}, true);
@@ -112,10 +114,13 @@ void unpack_value_gradients(const Slice& slice, Range nodes) {
         copy_rows(rows.from(block.begin), stage_nodes(local.v_stage, step, plan.width), block.size(), plan.width);
       });
   });
+}
 
+void unpack_temporal_gradient(const Slice& slice) {
+  const Plan& plan = slice.plan;
   slice.team.wait();
   if (slice.team.rank > 0) return;
-  const Matrix total{plan.d_temporal + temporal_offset(slice), plan.steps};
+  const Matrix parts = slice.shared.d_temporal, total{plan.d_temporal + temporal_offset(slice), plan.steps};
   for (i64 step = 0; step < plan.out_steps; ++step)
     for (i64 column = 0; column < plan.steps; column += kLanes) {
       Vec sum{};

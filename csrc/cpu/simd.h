@@ -13,6 +13,7 @@
 #endif
 
 #define WEAVER_INLINE inline __attribute__((always_inline))
+#define WEAVER_INLINE_LAMBDA __attribute__((always_inline))
 #define WEAVER_UNROLL _Pragma("GCC unroll 16")
 
 namespace {
@@ -81,7 +82,8 @@ WEAVER_INLINE Vec odd_blocks(Vec a, Vec b) {
 
 template <int span = kLanes / 2>
 WEAVER_INLINE void transpose(Vec (&rows)[kLanes]) {
-  WEAVER_UNROLL for (int i = 0; i < kLanes; ++i) {
+  WEAVER_UNROLL
+  for (int i = 0; i < kLanes; ++i) {
     if (i & span) continue;
     const Vec a = rows[i], b = rows[i + span];
     rows[i] = even_blocks<span>(a, b);
@@ -90,13 +92,22 @@ WEAVER_INLINE void transpose(Vec (&rows)[kLanes]) {
   if constexpr (span > 1) transpose<span / 2>(rows);
 }
 
-// Lane i is the sum of rows[i], which is used up.
-template <int span = kLanes / 2>
-WEAVER_INLINE Vec row_sums(Vec (&rows)[kLanes]) {
-  WEAVER_UNROLL for (int i = 0; i < span; ++i)
-    rows[i] = even_blocks<span>(rows[i], rows[i + span]) + odd_blocks<span>(rows[i], rows[i + span]);
-  if constexpr (span > 1) return row_sums<span / 2>(rows);
-  else return rows[0];
+// Folds `count` vectors, from row(first) on, into one: lane i belongs to row i % count, and its lanes keep its sum.
+template <int count, int first, class Row>
+WEAVER_INLINE Vec fold_rows(const Row& row, i64 rows) {
+  if constexpr (count == 1) {
+    return row(first);
+  } else {
+    if (count >= 4 && first >= rows) return Vec{};
+    const Vec a = fold_rows<count / 2, first>(row, rows), b = fold_rows<count / 2, first + count / 2>(row, rows);
+    return even_blocks<count / 2>(a, b) + odd_blocks<count / 2>(a, b);
+  }
+}
+
+// Lane i is the sum of the vector row(i), for i < rows. `row` is called up to the next multiple of four.
+template <class Row>
+WEAVER_INLINE Vec row_sums(i64 rows, const Row& row) {
+  return fold_rows<kLanes, 0>(row, rows);
 }
 
 // The sum, or the maximum, of all lanes, in every lane.
@@ -118,14 +129,16 @@ WEAVER_INLINE Vec power_of_two(Vec x) {
                                5.5504109e-2f, 2.4022651e-1f, 6.9314718e-1f, 1.f};  // ln(2)^n / n!
   const Vec rounded = x + kRounder, fraction = x - (rounded - kRounder);
   Vec power = splat(kTaylor[0]);
-  WEAVER_UNROLL for (int n = 1; n < 8; ++n) power = power * fraction + kTaylor[n];
+  WEAVER_UNROLL
+  for (int n = 1; n < 8; ++n) power = power * fraction + kTaylor[n];
   return x < -100.f ? Vec{} : power * (Vec)(((Bits)rounded + 127) << 23);
 }
 
 struct VectorMath {
   static WEAVER_INLINE Vec reciprocal(Vec x) { return 1.f / x; }
   static WEAVER_INLINE Vec inverse_sqrt(Vec x) {
-    WEAVER_UNROLL for (int lane = 0; lane < kLanes; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
+    WEAVER_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
     return 1.f / x;
   }
 };

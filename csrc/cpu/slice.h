@@ -51,6 +51,9 @@ struct Plan : WeaverProblem {
   i64 query_block, key_block;  // of a tile, whose rows are keys and whose lanes are queries
   i64 stage_nodes;             // how many nodes pass through the temporal step at once
 
+  double pairs;         // that are visited in a slice
+  float rows_per_work;  // the pace of the Lookahead; 0 for none
+
   explicit Plan(const WeaverProblem& problem) : WeaverProblem(problem) {
     scores_only = pass == kScoresForward || pass == kScoresBackward;
     backward = pass == kAttentionBackward || pass == kScoresBackward;
@@ -65,6 +68,15 @@ struct Plan : WeaverProblem {
     const i64 tiles = divide_up(keys, scores_only ? 36 : kKeysPerTile);
     key_block = tiles == 1 ? keys : divide_up(keys, tiles * kMostRows) * kMostRows;
     stage_nodes = larger(1, 256 / larger(1, width));
+    pairs = gathered ? mask.edges : double(queries) * keys;
+
+    // The rows that a slice reads and writes, and its multiply-adds in vectors. The last rows should come a little
+    // early.
+    const i64 rows = (1 + backward) * (queries + keys + steps * keys) + out_steps * queries;
+    const double work =
+        pairs * ((1 + backward) * (vectors_for(columns) + vectors_for(depth)) + backward * vectors_for(depth));
+    const bool stays_in_cache = rows * width < (1 << 20);
+    rows_per_work = stays_in_cache && !scores_only && work > 0 ? 1.1 * rows / work : 0;
   }
 
   // Softmax then needs nothing saved by the forward pass.
@@ -90,16 +102,16 @@ struct Arena {
   }
 };
 
-struct Side {   // the queries, or the keys
-  Matrix rows;  // (nodes, depth)
-  float* terms;  // each row's Rule::norm_term
-  Matrix d_rows;
+struct Side {      // the queries, or the keys
+  Matrix rows;     // (nodes, depth)
+  float* terms;    // each row's Rule::norm_term
+  Matrix d_rows;   // tiled only, like d_u
   float* d_norms;  // the gradient of each squared norm
 
   Side(Arena& arena, const Plan& plan, i64 nodes)
       : rows(arena.matrix(nodes, plan.depth)),
         terms(arena.floats(nodes)),
-        d_rows(arena.matrix(plan.backward * nodes, plan.depth)),
+        d_rows(arena.matrix((plan.backward && !plan.gathered) * nodes, plan.depth)),
         d_norms(arena.floats(plan.backward * nodes)) {}
 };
 
@@ -113,7 +125,7 @@ struct TeamScratch {
       : query(arena, plan, plan.queries),
         key(arena, plan, plan.keys),
         u(arena.matrix(plan.keys, plan.columns)),
-        d_u(arena.matrix(plan.backward * plan.keys, plan.columns)),
+        d_u(arena.matrix((plan.backward && !plan.gathered) * plan.keys, plan.columns)),
         d_out(arena.matrix(plan.backward * plan.queries, plan.columns)),
         edge_weights(arena.floats(plan.gathered * plan.mask.edges)),
         edge_grads(arena.floats(plan.gathered * plan.backward * plan.mask.edges)),
@@ -125,6 +137,7 @@ struct ThreadScratch {
   Matrix q_transposed, d_out_transposed;  // (depth or columns, query_block)
   Matrix weights, grads;                  // tiles: (key_block, query_block)
   Matrix out;                             // (query_block, columns)
+  Matrix d_rows;                          // (query_block, depth)
   Matrix v_stage, u_stage;                // (steps or out_steps, stage_nodes * width)
   Matrix v_stage_transposed;
 
@@ -134,6 +147,7 @@ struct ThreadScratch {
         weights(arena.matrix(plan.key_block, plan.query_block)),
         grads(arena.matrix(plan.backward * plan.key_block, plan.query_block)),
         out(arena.matrix(plan.query_block, plan.columns)),
+        d_rows(arena.matrix(plan.query_block, plan.depth)),
         v_stage(arena.matrix(plan.steps, plan.stage_nodes * plan.width)),
         u_stage(arena.matrix(plan.out_steps, plan.stage_nodes * plan.width)),
         v_stage_transposed(arena.matrix(plan.backward * padded(plan.stage_nodes * plan.width), plan.steps)) {}
@@ -144,6 +158,7 @@ struct Slice {
   Team team;
   const TeamScratch& shared;
   const ThreadScratch& local;
+  Lookahead* ahead;
   i64 index, batch, slice, head;
 
   // Calls f with this slice's nodes of a tensor at one step, as Rows of the problem's dtype.

@@ -14,7 +14,7 @@ struct Tile {
   // The local `weights` become q.k.
   void compute_dots() const {
     multiply<kAsIs>(slice.local.weights, slice.shared.key.rows.from(keys.begin), slice.local.q_transposed,
-                    {keys.size(), queries.size(), slice.plan.depth});
+                    {keys.size(), queries.size(), slice.plan.depth}, false, slice.ahead);
   }
 
   // Which of a vector of queries may attend to the key of each row.
@@ -64,7 +64,8 @@ struct Tile {
       }
       if constexpr (backward && kUsesNorms<score>) {
         float* total = key.d_norms + keys.begin + rows.begin;
-        store(total, load(total, rows.size()) + row_sums(d_key_norms), rows.size());
+        const Vec sums = row_sums(rows.size(), [&](i64 row) WEAVER_INLINE_LAMBDA { return d_key_norms[row]; });
+        store(total, load(total, rows.size()) + sums, rows.size());
       }
     });
   }

@@ -70,9 +70,9 @@ void tiled_forward(const Slice& slice) {
       const Extent extent{queries.size(), plan.columns, keys.size()};
       if (kHasPairs && plan.paired) {
         pair_rows(row_pairs(weights), weights, keys.size(), queries.size());
-        multiply<kTransposed, kPairs>(out, row_pairs(weights), row_pairs(u), extent, keys.begin > 0);
+        multiply<kTransposed, kPairs>(out, row_pairs(weights), row_pairs(u), extent, keys.begin > 0, slice.ahead);
       } else {
-        multiply<kTransposed>(out, weights, u, extent, keys.begin > 0);
+        multiply<kTransposed>(out, weights, u, extent, keys.begin > 0, slice.ahead);
       }
     });
     if constexpr (score == kSoftmax) softmax.finish(slice, queries);
@@ -110,9 +110,9 @@ void add_side_gradients(const Tile& tile) {
   const Matrix grads = tile.slice.local.grads;
   const i64 depth = tile.slice.plan.depth;
   multiply<kAsIs>(key.d_rows.from(keys.begin), grads, query.rows.from(queries.begin),
-                  {keys.size(), depth, queries.size()}, true);
+                  {keys.size(), depth, queries.size()}, true, tile.slice.ahead);
   multiply<kTransposed>(query.d_rows.from(queries.begin), grads, key.rows.from(keys.begin),
-                        {queries.size(), depth, keys.size()}, true);
+                        {queries.size(), depth, keys.size()}, true, tile.slice.ahead);
 }
 
 template <WeaverScore score>
@@ -136,18 +136,19 @@ void tiled_backward(const Slice& slice) {
     for_blocks(own_keys, plan.key_block, [&](Range keys) {
       const Tile tile{slice, queries, keys};
       const Matrix u = slice.shared.u.from(keys.begin), d_u = slice.shared.d_u.from(keys.begin);
-      const Extent of_grads{keys.size(), queries.size(), plan.columns}, of_d_u{keys.size(), plan.columns, queries.size()};
-      if (paired) multiply<kAsIs, kPairs>(local.grads, u, local.d_out_transposed, of_grads);
-      else multiply<kAsIs>(local.grads, u, local.d_out_transposed, of_grads);
+      const Extent of_grads{keys.size(), queries.size(), plan.columns},
+          of_d_u{keys.size(), plan.columns, queries.size()};
+      if (paired) multiply<kAsIs, kPairs>(local.grads, u, local.d_out_transposed, of_grads, false, slice.ahead);
+      else multiply<kAsIs>(local.grads, u, local.d_out_transposed, of_grads, false, slice.ahead);
       tile.compute_dots();
       if constexpr (score == kSoftmax) tile.softmax_backward(mean_grads);
       else tile.apply_rule<score, true>();
       add_side_gradients(tile);
       if (paired) {
         pair_columns(local.weights, keys.size(), queries.size());
-        multiply<kAsIs, kPairs>(d_u, local.weights, local.out, of_d_u, true);
+        multiply<kAsIs, kPairs>(d_u, local.weights, local.out, of_d_u, true, slice.ahead);
       } else {
-        multiply<kAsIs>(d_u, local.weights, d_out, of_d_u, true);
+        multiply<kAsIs>(d_u, local.weights, d_out, of_d_u, true, slice.ahead);
       }
     });
   });

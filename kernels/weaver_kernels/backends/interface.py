@@ -76,6 +76,9 @@ class KernelBackend(Protocol):
     def unavailable(self, device_type: str) -> str | None:
         """Why it cannot run on such a device here, or None. Called often, so cached."""
 
+    def describe(self) -> str:
+        """What it runs on, for `weaver info`."""
+
     def declines(self, need: Need) -> str | None:
         """Why it does not cover such a call, or None. A pure function, traced by `torch.compile`."""
 
