@@ -1,0 +1,63 @@
+"""Wheels built from the sdist, with build isolation on, and run from another folder."""
+
+import os
+import subprocess
+import sys
+import tomllib
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+NO_NVCC = {"CUDACXX": "/nonexistent/nvcc", "CUDA_HOME": "/nonexistent"}
+PROGRAM = """
+import sys
+sys.modules.update(dict.fromkeys(["pandas", "lightning", "matplotlib", "scipy", "h5py"]))  # as without the train extra
+import torch, weaver, weaver.cli, weaver_kernels
+weaver.nn.KroneckerAttention(8, 2)(torch.randn(1, 3, 5, 8)).sum().backward()
+print(weaver_kernels.__file__, weaver_kernels.backend_for("cpu", torch.float32), weaver.models.Weaver.name)
+sys.argv[1:] = ["info"]
+weaver.cli.main()
+"""
+
+
+def python(*arguments, cwd, **environment):
+    command, environment = [sys.executable, *arguments], os.environ | environment
+    return subprocess.run(command, cwd=cwd, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+@pytest.fixture(scope="module")
+def sdist(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sdist")
+    python("-m", "build", "--sdist", "--outdir", folder, cwd=ROOT)
+    return next(folder.glob("*.tar.gz"))
+
+
+def build_and_run(sdist, folder, **environment):
+    python("-m", "pip", "wheel", "--no-deps", "--no-cache-dir", sdist, cwd=folder, **environment)
+    (wheel,) = folder.glob("weaver_attention-*-py3-none-*.whl")
+    assert not wheel.name.endswith("-any.whl")
+    zipfile.ZipFile(wheel).extractall(folder / "site")
+    assert {path.name for path in (folder / "site").glob("[!.]*") if not path.suffix} == {"weaver", "weaver_kernels"}
+    printed = python("-c", PROGRAM, cwd=folder, PYTHONPATH=str(folder / "site"))
+    location, backend, _ = printed.splitlines()[0].rsplit(maxsplit=2)
+    assert Path(location).is_relative_to(folder)
+    return backend, printed
+
+
+def test_building_needs_no_torch():
+    requirements = tomllib.loads((ROOT / "pyproject.toml").read_text())["build-system"]["requires"]
+    assert not any("torch" in requirement for requirement in requirements)
+
+
+def test_without_nvcc_the_cpu_kernels_are_installed(sdist, tmp_path):
+    backend, info = build_and_run(sdist, tmp_path, **NO_NVCC)
+    assert backend == "cpu"
+    assert "nvcc was not found" in info
+
+
+def test_without_a_compiler_the_torch_backend_remains(sdist, tmp_path):
+    backend, info = build_and_run(sdist, tmp_path, CXX="/nonexistent/c++", **NO_NVCC)
+    assert backend == "torch"
+    assert "no working compiler" in info
