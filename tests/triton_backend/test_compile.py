@@ -18,30 +18,31 @@ MAIN = [
     Case("bfloat16", 38, 38, nodes=12),
     Case("bfloat16", 16, 0),
 ]
-FAMILIES = {"tiled": {"pairs": "bits"}, "gathered": {"pairs": "edges"}, "short": {"nodes": 32}}
-PADDED_WIDTHS = (16, 32, 48, 64, 96, 128, 192, 256)
+FAMILIES = [  # each with a call that reaches it, and the deepest q and k that do
+    ("tiled", {"pairs": "bits"}, 256),
+    ("gathered", {"pairs": "edges"}, 256),
+    ("short", {"nodes": 16}, 256),
+    ("short", {"nodes": 32}, 64),
+]
+WIDTHS = (16, 32, 48, 64, 96, 128, 192, 256)
 
 
 def largest(precision):
-    attention = [Case(precision, 256, 256, **how) for how in FAMILIES.values()]
+    attention = [Case(precision, deepest, 256, **how) for _, how, deepest in FAMILIES]
     return [*attention, Case(precision, 256, 0)]
 
 
 def table_entries(precision, capability):
     """For each choice of tiles, the widest rows that get it and the deepest."""
-    cases = set()
-    for family, how in FAMILIES.items():
-        for widths in (PADDED_WIDTHS, (0,)) if family != "gathered" else (PADDED_WIDTHS,):
-            sharing = {}
-            for depth, width in itertools.product(PADDED_WIDTHS, widths):
-                padded = tiles.split(depth, family).chunk, width and tiles.split(width, family).chunk
-                work = tiles.Work(
-                    "forward" if width else "scores_forward", family, *padded, precision, capability == 90
-                )
-                sharing.setdefault(tiles.choose(work, 32), []).append(padded)
-            for sizes in sharing.values():
-                cases |= {Case(precision, *size, **how) for size in (max(sizes), max(sizes, key=sum))}
-    return sorted(cases)
+    sharing = {}
+    for (family, how, deepest), depth, width in itertools.product(FAMILIES, WIDTHS, (0, *WIDTHS)):
+        if depth <= deepest and (width or family != "gathered"):
+            padded = tiles.split(depth, family).chunk, width and tiles.split(width, family).chunk
+            case = Case(precision, *padded, **how)
+            work = tiles.Work("forward" if width else "scores_forward", family, *padded, precision, capability == 90)
+            sharing.setdefault((family, work.kernel, tiles.choose(work, case.nodes)), []).append(case)
+    widest = {max(cases, key=lambda case: (case.depth + case.width, case.width)) for cases in sharing.values()}
+    return sorted(widest | {max(cases) for cases in sharing.values()})
 
 
 def configurations():

@@ -60,7 +60,7 @@ def test_chunks_cover_every_width_within_256_columns(family):
 )
 def test_the_density_chooses_the_family(nodes, neighbours, columns, family):
     mask = SpatialMask.from_neighbors((torch.arange(nodes)[:, None] + torch.arange(neighbours)) % nodes)
-    assert tiles.family(mask, nodes, columns, "bfloat16") == family
+    assert tiles.family(mask, nodes, 16, columns, "bfloat16") == family
 
 
 def test_a_sweep_overrides_the_tiles_for_a_while():

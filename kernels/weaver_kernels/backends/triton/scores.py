@@ -20,7 +20,7 @@ def _start(name: str, call: Scores, matrix: Tensor, **gradients: Tensor) -> None
     """`matrix` (B,S,M,N) holds the scores or their gradient."""
     queries, keys = matrix.shape[2:]
     precision, nodes = launch.precision(call.q.dtype), max(queries, keys)
-    family = tiles.family(None, nodes, 0, precision)
+    family = tiles.family(None, nodes, call.q.shape[3], 0, precision)
     depth = tiles.split(call.q.shape[3], family)
     chosen = tiles.choose(tiles.Work(name, family, depth.chunk, 0, precision, launch.is_hopper(matrix.device)), nodes)
     if gradients:

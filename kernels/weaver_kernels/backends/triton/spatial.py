@@ -72,9 +72,9 @@ class _Problem:
         self.call = call
         self.precision = launch.precision(call.q.dtype)
         self.nodes = max(call.q.shape[2], call.k.shape[2])
-        columns = call.v.shape[2] * call.v.shape[5]
-        self.family = tiles.family(call.mask, self.nodes, columns, self.precision)
-        self.depth, self.columns = tiles.split(call.q.shape[4], self.family), tiles.split(columns, self.family)
+        depth, columns = call.q.shape[4], call.v.shape[2] * call.v.shape[5]
+        self.family = tiles.family(call.mask, self.nodes, depth, columns, self.precision)
+        self.depth, self.columns = tiles.split(depth, self.family), tiles.split(columns, self.family)
         self.q, self.k = launch.rows(call.q, self.depth), launch.rows(call.k, self.depth)
         self.v = self.values(_vectorisable(call.v))
 

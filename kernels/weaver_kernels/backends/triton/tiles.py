@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from weaver_kernels.mask import SpatialMask
 
-SHORT_NODES = 32  # up to here a slice without a mask is one tile: attention over time
 WIDEST_CHUNK = 256
 
 
@@ -65,10 +64,10 @@ def override(
         _overrides = outer
 
 
-def family(mask: SpatialMask | None, nodes: int, columns: int, precision: str) -> str:
-    """`nodes` is the longer of the query and key axes."""
+def family(mask: SpatialMask | None, nodes: int, depth: int, columns: int, precision: str) -> str:
+    """`nodes` is the longer of the query and key axes. A short slice, as in attention over time, is one tile."""
     if mask is None:
-        return "short" if nodes <= SHORT_NODES else "tiled"
+        return "short" if nodes <= (32 if depth <= 64 else 16) else "tiled"
     threshold = _overrides.tiled_from_density
     if threshold is None:
         # A tile shares each row of values among its queries, which matters more the wider the row is.
@@ -91,7 +90,7 @@ def split(columns: int, family: str) -> Split:
 def choose(work: Work, nodes: int) -> Tiles:
     """`nodes` matters only to the short family, whose one tile has 16 or 32 rows."""
     if work.family == "short":
-        chosen = _short(work, 16 if nodes <= 16 else SHORT_NODES)
+        chosen = _short(work, 16 if nodes <= 16 else 32)
     else:
         chosen = _gathered(work) if work.family == "gathered" else _tiled(work)
     return chosen if _overrides.tiles is None else _overrides.tiles(work, chosen)
@@ -130,12 +129,12 @@ def _tiled(work: Work) -> Tiles:
         return Tiles(32, 16, 8, 2) if size <= 1280 else Tiles(16, 16, 8, 1)
     if work.kernel.startswith("scores"):
         if size > 256:
-            return Tiles(32, 32, 4, 1)
+            return Tiles(32, 32 if size <= 512 else 16, 4, 1)
         return Tiles(64, 128, 4, 1) if work.kernel == "scores_forward" else Tiles(64, 32, 4, 2)
     if size <= 256:
         return Tiles(64, 64 if work.kernel == "forward" else 32, 4, 3)
     if work.hopper and size <= 640 and work.precision != "tf32":
         return Tiles(128, 64 if size <= 448 else 32, 8, 3)
-    if size <= 640:
+    if size <= 640 or (work.hopper and size <= 896):
         return Tiles(64, 32, 4, 2)
     return Tiles(32, 16, 4, 2) if size <= 1152 else Tiles(16, 16, 4, 1)
