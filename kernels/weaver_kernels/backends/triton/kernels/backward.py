@@ -1,3 +1,4 @@
+# mypy: disable-error-code="no-untyped-def"
 """The gradients of score(q, k) @ v, without atomics: one pass owns queries, then another owns keys."""
 
 import triton

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="no-untyped-def, assignment"
 """Finding, loading and multiplying blocks. A block of rows is a tuple of parts, each (rows, layout.part)."""
 
 from typing import NamedTuple

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="no-untyped-def"
 """out = score(q, k) @ v, for a tile of queries and a chunk of columns."""
 
 import triton

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="no-untyped-def, assignment"
 """The two families' ways to visit the pairs of a tile of rows.
 
 Tiled: every row of the other side in turn, under an optional bit mask.

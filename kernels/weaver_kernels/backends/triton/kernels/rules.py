@@ -1,3 +1,4 @@
+# mypy: disable-error-code="no-untyped-def"
 """The score rules and their derivatives, as in csrc/common/score_rules.h.
 
 A signed score is a symmetric function of dot = q.k and of one term per vector. With g = dL/dscore, on either side:

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="no-untyped-def"
 """The tiled family's score stage, written out, and its gradients. `matrix` is (B,S,M,N)."""
 
 import triton

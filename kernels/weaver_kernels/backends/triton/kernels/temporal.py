@@ -1,3 +1,4 @@
+# mypy: disable-error-code="no-untyped-def"
 """u = temporal @ v and its gradients, on a block of (steps, plan.own) whose columns run over nodes and head width."""
 
 import triton
