@@ -134,6 +134,7 @@ def test_explain_draws_ids_as_text_and_no_id_reaches_the_terminal_raw(weaver, ho
         ("train export.csv --graph absent.csv", "absent.csv"),
         ("train export.csv --config absent.toml", "absent.toml"),
         ("train export.csv --set dropout", "NAME=VALUE"),
+        ("train export.csv --set config=3", "does not take config"),
         ("train export.csv --set dropout=2", "dropout must be"),
         ("train export.csv --device tpu", "not available"),
         ("train --resume --out absent", "not a run folder"),

@@ -95,6 +95,17 @@ def test_only_long_runs_are_compiled_and_only_with_a_compiler(monkeypatch):
         decided(207, 24_000, compile=True)
 
 
+@pytest.mark.parametrize("rows", [40, 60, 120, 200])
+def test_no_test_target_lies_in_the_training_span_however_short_the_series(rows):
+    split = job.prepare(as_series(traffic().head(rows)), Settings.from_dict({}), CPU).split
+    assert split.train_rows <= split.test.start + split.history
+
+
+def test_a_series_too_short_for_that_is_refused():
+    with pytest.raises(InputError, match="too short"):
+        job.prepare(as_series(traffic().head(30)), Settings.from_dict({}), CPU)
+
+
 def test_an_epoch_holds_each_training_window_at_most_once_in_its_own_order():
     frame = traffic()
     frame.iloc[50:70] = np.nan

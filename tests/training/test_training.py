@@ -10,6 +10,7 @@ import torch
 
 from tests.training.samples import QUIET, TINY, TINY_IEEAFORMER, as_series, contents, traffic, write_road
 from weaver.errors import InputError
+from weaver.machine import can_compile
 from weaver.training import checkpoint, load_run, loop, train
 from weaver.training import folder as files
 from weaver.training.job import prepare
@@ -102,6 +103,24 @@ def test_the_loss_is_the_mean_over_observed_targets_in_real_units(loss):
     assert error.isnan().any()
     expected = error if loss == "mae" else torch.where(error < 1, error**2 / 2, error - 0.5)
     assert step(starts).item() == pytest.approx(expected.nanmean().item(), rel=1e-5)
+
+
+def test_gradients_are_summed_in_a_fixed_order_and_the_callers_mode_returns():
+    job = prepare(as_series(traffic()), Settings.from_dict(TINY), CPU)
+    modes = []
+    next(job.model.parameters()).register_hook(lambda _: modes.append(torch.are_deterministic_algorithms_enabled()))
+    TrainingStep(job, launch(CPU))(job.batches(1)[0])
+    assert modes == [True]
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+@pytest.mark.skipif(not can_compile(CPU), reason="torch.compile needs a C++ compiler")
+def test_a_compiled_run_follows_the_eager_one_with_one_graph(export, trained, tmp_path):
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        run = train(export, tmp_path, compile=True, **QUIET, **TINY)
+    assert run.metrics["compiled"]
+    assert run.log["train_loss"].tolist() == pytest.approx(trained.log["train_loss"].tolist(), rel=1e-4)
+    assert run.metrics["test"]["mae"] == pytest.approx(trained.metrics["test"]["mae"], rel=1e-4)
 
 
 def test_early_stopping_keeps_the_best_epoch(export, trained, tmp_path, monkeypatch):

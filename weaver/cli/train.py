@@ -8,6 +8,7 @@ torchrun --nproc-per-node 4 -m weaver train pems08
 """
 
 import argparse
+import inspect
 import json
 from typing import Any
 
@@ -76,6 +77,8 @@ def run(args: argparse.Namespace) -> None:
     flags = {name: value for name, value in vars(args).items() if value is not None}
     del flags["run_command"]
     assigned = dict(map(_assignment, flags.pop("set", [])))
+    if misplaced := sorted(assigned.keys() & inspect.signature(train).parameters.keys()):
+        raise InputError(f"--set does not take {misplaced[0]}; see `weaver train --help`")
     keep_allocator_warm()
     train(**assigned | flags)
 

@@ -18,7 +18,7 @@ from weaver.training.scoring import forecaster
 
 SHOWN_SENSORS = 3
 SHOWN_STEPS = 432  # a day and a half of five-minute steps
-MOST_FORECASTS = 500_000  # windows x sensors; drawing must not take as long as scoring
+MOST_FORECASTS = 250_000  # windows x sensors; drawing must not take as long as scoring
 
 
 def draw_run(run: Run, series: Series) -> None:

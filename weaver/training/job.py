@@ -53,7 +53,7 @@ class Job:
 def prepare(series: Series, settings: Settings, device: torch.device, processes: int = 1) -> Job:
     """Splits the series, takes statistics from its training span alone, and builds the model on the CPU."""
     run = settings.run
-    split = split_windows(len(series.values), run.history, run.horizon, series.ratios)
+    split = _without_test_targets(split_windows(len(series.values), run.history, run.horizon, series.ratios))
     target_counts = count_targets(series, run.history, run.horizon)
     for part, starts in (("training", split.train), ("validation", split.validation)):
         if not len(_scored(starts, target_counts)):
@@ -86,6 +86,14 @@ def prepare(series: Series, settings: Settings, device: torch.device, processes:
         steps_per_epoch=steps_per_epoch,
         notes=() if graph is None else tuple(graph.notes),
     )
+
+
+def _without_test_targets(split: Split) -> Split:
+    """In a very short series, the last training windows reach past the validation ones into the test's targets."""
+    stop = min(split.train.stop, split.test.start - split.horizon + 1)
+    if stop < 1:
+        raise InputError("too short to train apart from the test's targets; use more data, or a smaller --horizon")
+    return replace(split, train=range(stop))
 
 
 def _scored(windows: range, target_counts: Tensor) -> Tensor:

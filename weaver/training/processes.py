@@ -1,7 +1,8 @@
 """One process, or the several that torchrun started."""
 
+import inspect
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -29,11 +30,14 @@ def launch(device: torch.device) -> "Fabric":
         devices = [device.index or 0] if device.type == "cuda" else 1
         return Fabric(accelerator=device.type, devices=devices, plugins=LightningEnvironment())
     on_this_machine = int(os.environ["LOCAL_WORLD_SIZE"])
+    # The constant buffers are as large as the series, too large to send at every step. Torch renamed the switch.
+    renamed = "forward_sync_buffers" in inspect.signature(torch.nn.parallel.DistributedDataParallel).parameters
+    no_buffer_sync: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
     fabric = Fabric(
         accelerator=device.type,
         devices=on_this_machine,
         num_nodes=process_count() // on_this_machine,
-        strategy=DDPStrategy(broadcast_buffers=False),  # the constant buffers are as large as the series
+        strategy=DDPStrategy(**no_buffer_sync),
         plugins=TorchElasticEnvironment(),
     )
     fabric.launch()

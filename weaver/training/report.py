@@ -33,4 +33,4 @@ def score_table(scores: Mapping[str, Scores]) -> str:
 def _number(value: float | None) -> str:
     if value is None:
         return "-"
-    return f"{value:.2f}" if value >= 0.1 or value == 0 else f"{value:.2g}"  # occupancies are small fractions
+    return f"{value:.2f}" if 0.1 <= value < 1e6 or value == 0 else f"{value:.2g}"  # occupancies are small fractions
