@@ -38,9 +38,16 @@ class Call {
 
   Operand operand(const WeaverTensor& x, int64_t nodes, int64_t steps, int64_t width) const {
     const auto stride = [](int64_t value, int64_t size) { return size == 1 ? 0 : value; };
-    Operand result{x.data, stride(x.batch, problem.batch), stride(x.slice, problem.slices),
-                   stride(x.head, problem.heads), stride(x.node, nodes), stride(x.step, steps),
-                   static_cast<int>(nodes), static_cast<int>(steps), static_cast<int>(width), 0};
+    Operand result{x.data,
+                   stride(x.batch, problem.batch),
+                   stride(x.slice, problem.slices),
+                   stride(x.head, problem.heads),
+                   stride(x.node, nodes),
+                   stride(x.step, steps),
+                   static_cast<int>(nodes),
+                   static_cast<int>(steps),
+                   static_cast<int>(width),
+                   0};
     const int64_t first = reinterpret_cast<uintptr_t>(x.data) / element_bytes;
     const int64_t bits = vector | first | result.batch | result.slice | result.head | result.node;
     result.node_alignment = static_cast<int>(bits & -bits);

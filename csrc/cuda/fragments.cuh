@@ -19,8 +19,8 @@ struct Fragment {
 };
 
 // Elements past the first `rows` and `columns` read as zero.
-template <class T>
-WEAVER_DEVICE Fragment read_fragment(const T* data, int64_t row_stride, int64_t column_stride, int rows, int columns) {
+template <class T, class Stride>
+WEAVER_DEVICE Fragment read_fragment(const T* data, Stride row_stride, Stride column_stride, int rows, int columns) {
   T raw[Fragment::kHeld] = {};
 #pragma unroll
   for (int i = 0; i < Fragment::kHeld; ++i) {
@@ -121,7 +121,8 @@ struct Weights<float> {
       for (int i = 0; i < Fragment::kHeld; i += 4) {
         const auto right = Packet<float, 2>::load(tile + k * pitch + Fragment::column(i));
 #pragma unroll
-        for (int j = 0; j < 4; ++j) part.held[i + j] = fmaf(j < 2 ? upper[k] : lower[k], right[j % 2], part.held[i + j]);
+        for (int j = 0; j < 4; ++j)
+          part.held[i + j] = fmaf(j < 2 ? upper[k] : lower[k], right[j % 2], part.held[i + j]);
       }
     }
 #pragma unroll

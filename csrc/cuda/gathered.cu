@@ -188,7 +188,8 @@ constexpr int kResidentBlocks =
     3 + (kPacket > 1) + (std::is_same_v<Pass, SignedForward> || std::is_same_v<Pass, SoftmaxForward>);
 
 template <class Pass, class T, int kPacket>
-__global__ void __launch_bounds__(kGatherThreads, (kResidentBlocks<Pass, kPacket>)) gather_neighbours(const __grid_constant__ Gather gather) {
+__global__ void __launch_bounds__(kGatherThreads, (kResidentBlocks<Pass, kPacket>))
+    gather_neighbours(const __grid_constant__ Gather gather) {
   Team<T, kPacket>::run(gather, [&](const Team<T, kPacket>& team) { Pass::work(gather, team); });
 }
 

@@ -69,7 +69,8 @@ WEAVER_DEVICE int warp_index() { return threadIdx.x / kWarp; }
 WEAVER_DEVICE float sum_over_lanes(float x, int lanes) {
 #pragma unroll
   for (int distance = 1; distance < kWarp; distance *= 2) {
-    if (distance < lanes) x += __shfl_xor_sync(kAllLanes, x, distance);
+    if (distance >= lanes) break;
+    x += __shfl_xor_sync(kAllLanes, x, distance);
   }
   return x;
 }

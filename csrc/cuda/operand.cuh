@@ -19,6 +19,8 @@ struct Groups {
   WEAVER_DEVICE Group operator[](int64_t index) const { return at(index / heads, index % heads); }
 };
 
+constexpr int kOneRun = INT32_MAX;
+
 // A matrix whose rows consist of runs of neighbouring elements.
 template <class T>
 struct Matrix {
@@ -64,7 +66,8 @@ struct Operand {
   // (nodes, steps * width)
   template <class T>
   WEAVER_DEVICE Matrix<T> by_node(const Group& group) const {
-    return {start<T>(group), node, step, nodes, columns(), width, has_node_vectors(kVector<T>)};
+    const int run = steps == 1 ? kOneRun : width;
+    return {start<T>(group), node, step, nodes, columns(), run, has_node_vectors(kVector<T>)};
   }
 
   // (steps, count * width), for up to `count` nodes from `first` on.

@@ -34,13 +34,14 @@ WEAVER_DEVICE int panels_in_chunk(int columns, int first_column) {
 template <class T>
 WEAVER_DEVICE void start_aligned_panel(T* panel, const Matrix<T>& source, int first_row, int first_column) {
   const int row = lane_index() / kPanelVectors, column = lane_index() % kPanelVectors * kVector<T>;
-  const int elements = min(kVector<T>, source.columns - first_column - column);
+  const int bytes = max(0, min(kVector<T>, source.columns - first_column - column)) * sizeof(T);
+  const int rows = source.rows - first_row - row;
   const T* from = source.at(first_row + row, first_column + column);
+  T* to = panel + row * kChunkPitch<T> + column;
+  constexpr int kRowsAtOnce = kWarp / kPanelVectors;
 #pragma unroll
-  for (int below = 0; below < kFragment; below += kWarp / kPanelVectors) {
-    const bool inside = elements > 0 && first_row + row + below < source.rows;
-    ptx::start_copy(panel + (row + below) * kChunkPitch<T> + column,
-                    inside ? from + below * source.row_stride : source.data, inside ? elements * sizeof(T) : 0);
+  for (int below = 0; below < kFragment; below += kRowsAtOnce, from += kRowsAtOnce * source.row_stride) {
+    ptx::start_copy(to + below * kChunkPitch<T>, from, below < rows ? bytes : 0);
   }
 }
 
@@ -54,8 +55,8 @@ WEAVER_DEVICE void start_panel(T* panel, const Matrix<T>& source, int first_row,
     const T* from = source.at(first_row, first_column + column);
     T loaded[kFragment] = {};  // all loads are under way before the first store waits for one
 #pragma unroll
-    for (int row = 0; row < kFragment; ++row) {
-      if (row < rows) loaded[row] = from[row * source.row_stride];
+    for (int row = 0; row < kFragment; ++row, from += source.row_stride) {
+      if (row < rows) loaded[row] = *from;
     }
 #pragma unroll
     for (int row = 0; row < kFragment; ++row) panel[row * kChunkPitch<T> + column] = loaded[row];

@@ -56,7 +56,8 @@ class Sweep {
         layout_(layout),
         other_(other),
         other_records_(other.at<T>(group, 0)) {
-    if (has_rows) start_records(own_records, own.at<T>(group, first_row), kFragment, own.nodes - first_row, lane_index(), kWarp);
+    if (has_rows)
+      start_records(own_records, own.at<T>(group, first_row), kFragment, own.nodes - first_row, lane_index(), kWarp);
   }
 
   const int first_row;
@@ -115,7 +116,7 @@ class Sweep {
     const int present = min(count, remaining) * layout_.record;
 #pragma unroll 1
     for (int i = thread * kVector<T>; i < count * layout_.record; i += threads * kVector<T>) {
-      ptx::start_copy(to + i, i < present ? from + i : from, i < present ? kVectorBytes : 0);
+      ptx::start_copy(to + i, from + i, i < present ? kVectorBytes : 0);
     }
   }
 

@@ -45,11 +45,11 @@ struct Share {
     for (int i = 0; i < kShare; ++i) held[i] = __fmul_rn(held[i], factor);
   }
 
+  // Summed as a tree: one large term, as in a large logit, is then rounded 3 times in a lane and not 7.
   WEAVER_DEVICE float dot(const Share& x, int lanes) const {
-    float sum = 0;
-#pragma unroll
-    for (int i = 0; i < kShare; ++i) sum = fmaf(held[i], x.held[i], sum);
-    return sum_over_lanes(sum, lanes);
+    static_assert(kShare == 8);
+    const auto pair = [&](int i) { return fmaf(held[i], x.held[i], held[i + 1] * x.held[i + 1]); };
+    return sum_over_lanes((pair(0) + pair(2)) + (pair(4) + pair(6)), lanes);
   }
 };
 
@@ -111,7 +111,9 @@ class Team {
   WEAVER_DEVICE bool leads() const { return writes_ && (threadIdx.x & (gather_.lanes - 1)) == 0; }
 
   WEAVER_DEVICE Share vector() const { return load_own(gather_.own.vectors, 0, gather_.depth_lanes); }
-  WEAVER_DEVICE Share values(int chunk) const { return load_own(gather_.own.values, first_column(chunk), gather_.lanes); }
+  WEAVER_DEVICE Share values(int chunk) const {
+    return load_own(gather_.own.values, first_column(chunk), gather_.lanes);
+  }
 
   WEAVER_DEVICE void store_result(int chunk, const Share& x) const {
     if (writes_) store(gather_.own.result.template by_node<T>(group_), first_column(chunk), gather_.lanes, x);
@@ -120,7 +122,7 @@ class Team {
   WEAVER_DEVICE void store_gradient(const Share& x) const {
     const bool first_copy = static_cast<int>(threadIdx.x & (gather_.lanes - 1)) < gather_.depth_lanes;
     Matrix<T> target = gather_.own.d_vectors.template by_node<T>(group_);
-    target.run = INT32_MAX;  // a vector is one run, which spares the divisions
+    target.run = kOneRun;  // as a constant, it spares the code for divisions
     if (writes_ && first_copy) store(target, 0, gather_.depth_lanes, x);
   }
 
@@ -140,13 +142,15 @@ class Team {
         present[i] = edge < end_;
         const int node = !present[i] ? 0 : gather_.neighbours ? gather_.neighbours[edge] : edge;
         vector[i].load(vector_rows + node * vectors.node, present[i] ? vectors.width : 0, gather_.depth_lanes);
-        value[i].load(value_rows + node * values.node, present[i] ? values.width - first_column(chunk) : 0, gather_.lanes);
+        value[i].load(value_rows + node * values.node, present[i] ? values.width - first_column(chunk) : 0,
+                      gather_.lanes);
         if (kWithSoftmaxRows && present[i]) {
           softmax[i] = gather_.softmax_rows[(group_.index * vectors.nodes + node) * gather_.chunks + chunk];
         }
       }
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i) visit(Neighbour{present[i], vector[i].widened(), value[i].widened(), softmax[i]});
+      for (int i = 0; i < kInFlight; ++i)
+        visit(Neighbour{present[i], vector[i].widened(), value[i].widened(), softmax[i]});
     }
   }
 

@@ -8,7 +8,7 @@
 namespace weaver {
 namespace {
 
-constexpr int kWarps = 2, kResidentBlocks = 6;
+constexpr int kWarps = 2, kResidentBlocks = 4;
 
 struct Mix {
   Operand source, target;
@@ -30,6 +30,18 @@ WEAVER_DEVICE void start_chunk(T* chunk, const Matrix<T>& source, int first_step
 }
 
 template <class T>
+WEAVER_DEVICE void copy_chunk(const Matrix<T>& target, const Matrix<T>& source, int first_step, int first_column,
+                              T* chunk) {
+  start_chunk(chunk, source, first_step, first_column);
+  ptx::finish_copies();
+  __syncwarp();
+#pragma unroll 1
+  for (int column = 0; column < kChunk<T> && first_column + column < target.columns; column += kPanel<T>) {
+    store_panel(target, first_step, first_column + column, chunk + column, kChunkPitch<T>);
+  }
+}
+
+template <class T>
 WEAVER_DEVICE Fragment dots_of_chunks(const T* left, const T* right) {
   Fragment dots = {};
 #pragma unroll 2
@@ -42,7 +54,7 @@ WEAVER_DEVICE Fragment dots_of_chunks(const T* left, const T* right) {
 }
 
 template <class T>
-__global__ void __launch_bounds__(kWarps* kWarp, kResidentBlocks) mix_steps(const __grid_constant__ Mix mix) {
+__global__ void __launch_bounds__(kWarps * kWarp, kResidentBlocks) mix_steps(const __grid_constant__ Mix mix) {
   // Heads come first, as they are neighbours in memory.
   int64_t job = int64_t{blockIdx.x} * kWarps + warp_index();
   if (job >= mix.jobs) return;
@@ -60,17 +72,20 @@ __global__ void __launch_bounds__(kWarps* kWarp, kResidentBlocks) mix_steps(cons
   constexpr int kTile = kFragment * kChunkPitch<T>;
   T* tile = reinterpret_cast<T*>(ptx::shared_memory()) + warp_index() * kTile;
   T* partner_tile = tile + kWarps * kTile;
+  if (!mix.weights) return copy_chunk(target, source, first_step, first_column, tile);
   if (mix.parts) start_chunk(partner_tile, mix.partner.by_step<T>(group, first_node, nodes), first_step, first_column);
 
   Fragment sums[kChunkFragments<T>] = {};
   const int weight_count = source.rows * target.rows;
-  for (int step = mix.weights ? 0 : first_step; step < source.rows; step += kFragment) {
+#pragma unroll 1
+  for (int step = 0; step < source.rows; step += kFragment) {
     __syncwarp();
     start_chunk(tile, source, step, first_column);
-    if (!mix.weights) break;
-    const float* corner = mix.weights + group.index * weight_count + first_step * mix.target_stride + step * mix.source_stride;
+    const float* corner =
+        mix.weights + group.index * weight_count + first_step * mix.target_stride + step * mix.source_stride;
     WideWeights<T> weights;
-    weights.set(read_fragment(corner, mix.target_stride, mix.source_stride, target.rows - first_step, source.rows - step));
+    weights.set(
+        read_fragment(corner, mix.target_stride, mix.source_stride, target.rows - first_step, source.rows - step));
     ptx::finish_copies();
     __syncwarp();
 #pragma unroll
@@ -85,14 +100,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, kResidentBlocks) mix_steps(cons
       if (row < source.rows && column < target.rows) part[row * target.rows + column] = dots.held[i];
     }
   }
-  if (mix.weights) return store_fragments(target, first_step, first_column, sums, tile);
-
-  ptx::finish_copies();
-  __syncwarp();
-#pragma unroll 1
-  for (int column = 0; column < kChunk<T> && first_column + column < target.columns; column += kPanel<T>) {
-    store_panel(target, first_step, first_column + column, tile + column, kChunkPitch<T>);
-  }
+  store_fragments(target, first_step, first_column, sums, tile);
 }
 
 struct Total {
@@ -102,7 +110,7 @@ struct Total {
   int count;
 };
 
-constexpr int kTotalThreads = 256, kTotalLanes = 4;
+constexpr int kTotalThreads = 128, kTotalLanes = 4;
 
 __global__ void __launch_bounds__(kTotalThreads) sum_parts(const __grid_constant__ Total total) {
   const int64_t element = (int64_t{blockIdx.x} * kTotalThreads + threadIdx.x) / kTotalLanes;

@@ -74,7 +74,7 @@ struct Span {
 
 // own.result = scores @ other.values, one chunk of columns per block.
 template <class T>
-__global__ void __launch_bounds__(kMostWarps<T>* kWarp, 2) apply_scores(const __grid_constant__ Pass<T> pass) {
+__global__ void __launch_bounds__(kMostWarps<T> * kWarp, 2) apply_scores(const __grid_constant__ Pass<T> pass) {
   Span<T> span(pass);
   Sweep<T>& sweep = span.sweep;
   const Operand &values = pass.sides[1].values, &result = pass.sides[0].result;
@@ -97,12 +97,13 @@ __global__ void __launch_bounds__(kMostWarps<T>* kWarp, 2) apply_scores(const __
       }
     }
   });
-  if (sweep.has_rows) store_fragments(result.by_node<T>(span.group), sweep.first_row, first_column, sums, sweep.own_values);
+  if (sweep.has_rows)
+    store_fragments(result.by_node<T>(span.group), sweep.first_row, first_column, sums, sweep.own_values);
 }
 
 // own.result = scores
 template <class T>
-__global__ void __launch_bounds__(kMostWarps<T>* kWarp) write_scores(const __grid_constant__ Pass<T> pass) {
+__global__ void __launch_bounds__(kMostWarps<T> * kWarp, 3) write_scores(const __grid_constant__ Pass<T> pass) {
   Span<T> span(pass);
   Sweep<T>& sweep = span.sweep;
   const Operand& result = pass.sides[0].result;
@@ -152,7 +153,8 @@ class VectorGradient {
 #pragma unroll
     for (int c = 0; c < kDepthFragments; ++c) {
       if (c * kFragment >= pass_.records[0].depth) break;
-      const Fragment own = read_fragment(sweep.own_records + c * kFragment, pass_.layout.record, 1, kFragment, kFragment);
+      const Fragment own =
+          read_fragment(sweep.own_records + c * kFragment, pass_.layout.record, 1, kFragment, kFragment);
 #pragma unroll
       for (int i = 0; i < Fragment::kHeld; ++i) sums_[c].held[i] += twice[i / 2 % 2] * own.held[i];
     }
@@ -174,7 +176,7 @@ class VectorGradient {
 
 // d_q and d_k, where d_scores = d_out @ u^T is formed chunk by chunk.
 template <class T>
-__global__ void __launch_bounds__(kMostWarps<T>* kWarp, 2) attention_gradients(const __grid_constant__ Pass<T> pass) {
+__global__ void __launch_bounds__(kMostWarps<T> * kWarp, 2) attention_gradients(const __grid_constant__ Pass<T> pass) {
   VectorGradient<T> gradient(pass);
   Sweep<T>& sweep = gradient.sweep;
   const Operand &own = pass.sides[gradient.side].values, &other = pass.sides[1 - gradient.side].values;
@@ -185,7 +187,8 @@ __global__ void __launch_bounds__(kMostWarps<T>* kWarp, 2) attention_gradients(c
     sweep.start(0, other.by_node<T>(gradient.group), first_column, panels);
 #pragma unroll 1
     for (int column = 0; column < kChunk<T>; column += kPanel<T>) {
-      start_aligned_panel(sweep.own_values + column, own.by_node<T>(gradient.group), sweep.first_row, first_column + column);
+      start_aligned_panel(sweep.own_values + column, own.by_node<T>(gradient.group), sweep.first_row,
+                          first_column + column);
     }
     ptx::finish_copies();
     __syncwarp();
@@ -211,7 +214,7 @@ __global__ void __launch_bounds__(kMostWarps<T>* kWarp, 2) attention_gradients(c
 
 // d_q and d_k, where d_scores are the queries' values.
 template <class T>
-__global__ void __launch_bounds__(kMostWarps<T>* kWarp, 2) score_gradients(const __grid_constant__ Pass<T> pass) {
+__global__ void __launch_bounds__(kMostWarps<T> * kWarp, 2) score_gradients(const __grid_constant__ Pass<T> pass) {
   VectorGradient<T> gradient(pass);
   Sweep<T>& sweep = gradient.sweep;
   const Operand& given = pass.sides[0].values;
@@ -244,7 +247,9 @@ class Launcher {
       records = {nullptr, vectors.nodes, ceil_div(vectors.width, kFragment) * kFragment};
       records.data = call.take_scratch<T>(call.groups.count * records.nodes * records.pitch<T>());
     }
-    const Packing packing{{queries.vectors, keys.vectors}, {pass_.records[0], pass_.records[1]}, call.groups,
+    const Packing packing{{queries.vectors, keys.vectors},
+                          {pass_.records[0], pass_.records[1]},
+                          call.groups,
                           static_cast<float>(call.problem.eps)};
     const int64_t items = call.groups.count * (queries.vectors.nodes + keys.vectors.nodes);
     call.launch(pack_records<T>, ceil_div(items * kPackLanes, kPackThreads), kPackThreads, 0, packing);
@@ -317,7 +322,8 @@ void scores_forward(Call& call, const Side& queries, const Side& keys) {
 }
 
 void scores_backward(Call& call, const Side& queries, const Side& keys) {
-  call.with_element_type([&](auto element) { Launcher<decltype(element)>(call, queries, keys).differentiate_scores(); });
+  call.with_element_type(
+      [&](auto element) { Launcher<decltype(element)>(call, queries, keys).differentiate_scores(); });
 }
 
 }  // namespace weaver

@@ -28,15 +28,22 @@ _SANITIZERS = "-fsanitize=alignment" + ",address" * SANITIZED
 _COMMON = ["-std=c++17", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", "-fcf-protection=none", f"-I{SHIM}"]
 # Fibers have stacks that AddressSanitizer does not know, so it leaves stack variables alone.
 _KERNEL_FLAGS = ["-O1", "-g1", _SANITIZERS, "-fno-sanitize-recover=all", "--param=asan-stack=0", "-xc++"]
+_STATE_FIELDS = (
+    "skip_kernels",
+    "seed",
+    "launches",
+    "most_blocks",
+    "most_threads",
+    "most_shared_bytes",
+    "device",
+    "stream",
+)
 
 
 class EmulatorState(ctypes.Structure):
     """As in shim/emulator.cpp."""
 
-    _fields_ = [
-        (name, ctypes.c_int64)
-        for name in ("skip_kernels", "seed", "launches", "most_blocks", "most_shared_bytes", "device", "stream")
-    ]
+    _fields_ = [(name, ctypes.c_int64) for name in _STATE_FIELDS]
 
 
 def _compile(source):

@@ -39,6 +39,7 @@ __device__ __forceinline__ uint32_t round_pair(float first, float second) {
 }
 
 // Starts filling 16 aligned bytes of shared memory: `bytes` of them from aligned global memory, the rest with zeros.
+// With no bytes to take, `global` is not read and may lie outside its tensor.
 __device__ __forceinline__ void start_copy(void* shared, const void* global, int bytes) {
   const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(__cvta_generic_to_global(global)),
@@ -67,10 +68,10 @@ __device__ __forceinline__ void load_matrices(uint32_t (&pairs)[4], const void* 
   }
 }
 
-#define WEAVER_MMA(shape, type)                                                                   \
-  asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type                            \
-               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"             \
-               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                   \
+#define WEAVER_MMA(shape, type)                                                       \
+  asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type                \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
 // c (16 x 8) += a (16 x 16) b (16 x 8). Lane 4g + t holds these elements, and the one to the right of each in a and c,

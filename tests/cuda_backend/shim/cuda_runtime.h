@@ -107,3 +107,4 @@ inline uint32_t __float_as_uint(float x) { return __builtin_bit_cast(uint32_t, x
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline int min(int a, int b) { return a < b ? a : b; }
+inline int max(int a, int b) { return a < b ? b : a; }

@@ -21,7 +21,7 @@ dim3 threadIdx, blockIdx, blockDim;
 struct EmulatorState {
   int64_t skip_kernels;  // check and count launches without running them
   int64_t seed;          // of the thread order
-  int64_t launches, most_blocks, most_shared_bytes, device, stream;
+  int64_t launches, most_blocks, most_threads, most_shared_bytes, device, stream;
 };
 __attribute__((visibility("default"))) EmulatorState emulator_state;
 
@@ -109,7 +109,8 @@ State run_warp(unsigned first) {
     const Fiber& leader = fibers[first];
     for (unsigned lane = 1; lane < kLanes && !fault; ++lane) {
       const Fiber& fiber = fibers[first + lane];
-      if (fiber.state != leader.state || (fiber.state == State::kAtInstruction && fiber.instruction != leader.instruction)) {
+      if (fiber.state != leader.state ||
+          (fiber.state == State::kAtInstruction && fiber.instruction != leader.instruction)) {
         fault = "the lanes of a warp wait at different places";
       }
     }
@@ -154,6 +155,7 @@ cudaError_t launch(Kernel kernel, Thread thread, const void* arguments, dim3 gri
   EmulatorState& state = emulator_state;
   state.launches += 1, state.stream = reinterpret_cast<intptr_t>(stream);
   state.most_blocks = std::max<int64_t>(state.most_blocks, grid.x);
+  state.most_threads = std::max<int64_t>(state.most_threads, block.x);
   state.most_shared_bytes = std::max<int64_t>(state.most_shared_bytes, shared_bytes);
   if (state.skip_kernels) return cudaSuccess;
 

@@ -121,7 +121,8 @@ void load_matrices(uint32_t* pairs, const void* sixteen_bytes, bool transposed) 
 }
 
 void mma(float* c, const uint32_t* a, uint32_t b0, uint32_t b1, Format format) {
-  constexpr Instruction kByFormat[] = {multiply<Format::kBFloat16>, multiply<Format::kFloat16>, multiply<Format::kTf32>};
+  constexpr Instruction kByFormat[] = {multiply<Format::kBFloat16>, multiply<Format::kFloat16>,
+                                       multiply<Format::kTf32>};
   Product product{c, a, {b0, b1}};
   in_step_with_warp(kByFormat[static_cast<int>(format)], &product);
 }

@@ -28,7 +28,8 @@ inline float exp2(float x) { return flush(exp2f(x)); }
 
 template <bool kBrainFloat>
 uint32_t round_pair(float first, float second) {
-  return emulator::round_to(first, kFormat<kBrainFloat>) | uint32_t{emulator::round_to(second, kFormat<kBrainFloat>)} << 16;
+  return emulator::round_to(first, kFormat<kBrainFloat>) | uint32_t{emulator::round_to(second, kFormat<kBrainFloat>)}
+                                                               << 16;
 }
 
 inline void start_copy(void* shared, const void* global, int bytes) {
