@@ -18,35 +18,36 @@ MAIN = [
     Case("bfloat16", 38, 38, nodes=12),
     Case("bfloat16", 16, 0),
 ]
-FAMILIES = [  # each with a call that reaches it, and the deepest q and k that do
-    ("tiled", {"pairs": "bits"}, 256),
-    ("gathered", {"pairs": "edges"}, 256),
-    ("short", {"nodes": 16}, 256),
-    ("short", {"nodes": 32}, 64),
+FAMILIES = [
+    ("tiled", {"pairs": "bits"}),
+    ("gathered", {"pairs": "edges"}),
+    ("short", {"nodes": 16}),
+    ("short", {"nodes": 32}),
 ]
 WIDTHS = (16, 32, 48, 64, 96, 128, 192, 256)
 
 
 def largest(precision):
-    attention = [Case(precision, deepest, 256, **how) for _, how, deepest in FAMILIES]
-    return [*attention, Case(precision, 256, 0)]
+    return [Case(precision, 256, 256, pairs="bits"), Case(precision, 256, 256, pairs="edges"), Case(precision, 256, 0)]
 
 
 def table_entries(precision, capability):
     """For each choice of tiles, the widest rows that get it and the deepest."""
     sharing = {}
-    for (family, how, deepest), depth, width in itertools.product(FAMILIES, WIDTHS, (0, *WIDTHS)):
-        if depth <= deepest and (width or family != "gathered"):
+    for (family, how), depth, width in itertools.product(FAMILIES, WIDTHS, (0, *WIDTHS)):
+        too_wide = family == "short" and tiles.family(None, how["nodes"], depth, width, precision) != "short"
+        if not too_wide and (width or family != "gathered"):
             padded = tiles.split(depth, family).chunk, width and tiles.split(width, family).chunk
             case = Case(precision, *padded, **how)
             work = tiles.Work("forward" if width else "scores_forward", family, *padded, precision, capability == 90)
-            sharing.setdefault((family, work.kernel, tiles.choose(work, case.nodes)), []).append(case)
+            sharing.setdefault((family, case.nodes, work.kernel, tiles.choose(work, case.nodes)), []).append(case)
     widest = {max(cases, key=lambda case: (case.depth + case.width, case.width)) for cases in sharing.values()}
     return sorted(widest | {max(cases) for cases in sharing.values()})
 
 
 def configurations():
     found = [(86, case) for case in largest("ieee") + largest("float16")]
+    found += [(86, Case("tf32", 32, 192, nodes=32)), (86, Case("float16", 256, 192, nodes=32))]  # the largest short
     found += [(90, Case("bfloat16", 128, 192, pairs="bits")), (90, Case("tf32", 256, 256, score="cosine"))]
     found += [(80, Case("bfloat16", 19, 19, steps=24, score="dot", pairs="bits"))]
     if os.environ.get("WEAVER_COMPILE_ALL") == "1":
@@ -93,11 +94,11 @@ def test_offsets_are_multiplied_in_64_bits(case):
     """These strides each fit 32 bits, as do the indices; their products need not."""
     for described in launches(case):
         ir = compile_for(described, 90).asm["ttir"]
-        strides = re.findall(r"(%\S+) = arith.divsi %\w+\.(?:batch|slice|step|node|head),", ir)
-        assert strides
-        for stride in strides:
-            uses = re.findall(rf"= (\S+) [^\n]*{re.escape(stride)}\b", ir)
-            assert set(uses) == {"arith.extsi"}, (described.kernel, stride)
+        constants = set(re.findall(r"(%\S+) = arith.constant", ir))
+        products = re.findall(r"arith.muli (%\S+), (%\S+) : \S*i(32|64)", ir)
+        widths = [width for *factors, width in products if not constants.intersection(factors)]
+        assert "64" in widths
+        assert widths.count("32") == (described.kernel.__name__ == "score")  # there, the number of tiles
 
 
 def test_strides_past_32_bits_compile():

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from weaver_kernels.mask import SpatialMask
 
 WIDEST_CHUNK = 256
+_SHORT_TILE_BYTES = 28 * 1024  # the one-pass backward takes up to three times this in shared memory
 
 
 class Work(NamedTuple):
@@ -67,7 +68,9 @@ def override(
 def family(mask: SpatialMask | None, nodes: int, depth: int, columns: int, precision: str) -> str:
     """`nodes` is the longer of the query and key axes. A short slice, as in attention over time, is one tile."""
     if mask is None:
-        return "short" if nodes <= (32 if depth <= 64 else 16) else "tiled"
+        width = split(depth, "short").chunk + (columns and split(columns, "short").chunk)
+        fits = nodes <= 32 and _short_rows(nodes) * width * _element_bytes(precision) <= _SHORT_TILE_BYTES
+        return "short" if fits else "tiled"
     threshold = _overrides.tiled_from_density
     if threshold is None:
         # A tile shares each row of values among its queries, which matters more the wider the row is.
@@ -90,15 +93,23 @@ def split(columns: int, family: str) -> Split:
 def choose(work: Work, nodes: int) -> Tiles:
     """`nodes` matters only to the short family, whose one tile has 16 or 32 rows."""
     if work.family == "short":
-        chosen = _short(work, 16 if nodes <= 16 else 32)
+        chosen = _short(work, _short_rows(nodes))
     else:
         chosen = _gathered(work) if work.family == "gathered" else _tiled(work)
     return chosen if _overrides.tiles is None else _overrides.tiles(work, chosen)
 
 
+def _short_rows(nodes: int) -> int:
+    return 16 if nodes <= 16 else 32
+
+
+def _element_bytes(precision: str) -> int:
+    return 4 if precision in ("tf32", "ieee") else 2
+
+
 def _row_bytes(work: Work) -> int:
     """Of one node's q or k and its chunk of values."""
-    return (work.depth + work.columns) * (4 if work.precision in ("tf32", "ieee") else 2)
+    return (work.depth + work.columns) * _element_bytes(work.precision)
 
 
 def _short(work: Work, rows: int) -> Tiles:
