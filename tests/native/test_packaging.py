@@ -3,11 +3,14 @@
 import os
 import subprocess
 import sys
+import tarfile
 import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
+
+from weaver_kernels.backends import native
 
 ROOT = Path(__file__).parents[2]
 NO_NVCC = {"CUDACXX": "/nonexistent/nvcc", "CUDA_HOME": "/nonexistent"}
@@ -44,6 +47,19 @@ def build_and_run(sdist, folder, **environment):
     location, backend, _ = printed.splitlines()[0].rsplit(maxsplit=2)
     assert Path(location).is_relative_to(folder)
     return backend, printed
+
+
+@pytest.mark.skipif(not os.environ.get("CI"), reason="only CI must have nvcc")
+@pytest.mark.parametrize("name", ["cpu", "cuda"])
+def test_both_libraries_were_built(name):
+    loaded = native.load_library(name)
+    assert not isinstance(loaded, str), loaded
+
+
+def test_the_sdist_holds_every_native_source(sdist):
+    with tarfile.open(sdist) as archive:
+        packed = {name.partition("/")[2] for name in archive.getnames()}
+    assert {str(path.relative_to(ROOT)) for path in (ROOT / "csrc").rglob("*")} <= packed
 
 
 def test_building_needs_no_torch():
