@@ -10,12 +10,12 @@ from weaver.cli.shared import add_device_argument
 from weaver.data.messages import printable
 from weaver.errors import InputError
 
-SENSORS, DAYS = 32, 14
-DATA_FILE = "synthetic.csv"
+SENSORS, DAYS = 32, 21
+DEFAULT_FOLDER, DATA_FILE = Path("runs/demo"), "synthetic.csv"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", metavar="RUN", type=Path, default=Path("runs/demo"), help="default: runs/demo")
+    parser.add_argument("--out", metavar="RUN", type=Path, default=DEFAULT_FOLDER, help="default: %(default)s")
     parser.add_argument("--epochs", metavar="N", type=int, default=8, help="default: 8")
     add_device_argument(parser)
 
@@ -29,8 +29,8 @@ def run(args: argparse.Namespace) -> None:
 
     data, record = args.out / DATA_FILE, args.out / RECORD
     # Only an earlier demo is replaced unasked.
-    is_demo = record.exists() and Path(read_json(record).get("source") or "").name == DATA_FILE
-    if not is_demo and any(path != data for path in args.out.glob("*")):
+    is_demo = data.exists() and record.exists() and Path(read_json(record).get("source") or "").name == DATA_FILE
+    if not is_demo and any(path != DEFAULT_FOLDER / DATA_FILE for path in args.out.glob("*")):
         raise InputError(f"{args.out} holds something other than a demo; choose another --out")
     keep_allocator_warm()
     print(f"Synthetic traffic: speeds at {SENSORS} sensors over {DAYS} days, with rush hours, incidents and outages.\n")

@@ -41,7 +41,7 @@ def draw_curves(path: Path, log: pd.DataFrame, loss: str) -> None:
         axes = figure.subplots()
         axes.plot(log["train_loss"], ".-", color=GREY, label=f"training loss ({'MAE' if loss == 'mae' else 'Huber'})")
         axes.plot(log["validation_mae"], ".-", color=BLUE, label="validation MAE")
-        best = log.index[log["validation_mae"].argmin()]
+        best = log.index[int(log["validation_mae"].argmin())]
         axes.plot(best, log["validation_mae"].min(), "o", color=RED, label=f"kept: epoch {best}")
         axes.set(xlabel="epoch", ylabel="error, in the readings' units")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
