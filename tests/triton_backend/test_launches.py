@@ -68,4 +68,5 @@ def test_a_sweep_overrides_the_tiles_for_a_while():
     usual = tiles.choose(work, 207)
     with tiles.override(lambda work, chosen: chosen._replace(own=16)):
         assert tiles.choose(work, 207) == usual._replace(own=16) != usual
+        assert tiles.choose(work._replace(family="short"), 24).own == 32  # its one tile must hold the slice
     assert tiles.choose(work, 207) == usual

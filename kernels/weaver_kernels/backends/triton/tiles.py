@@ -91,12 +91,15 @@ def split(columns: int, family: str) -> Split:
 
 
 def choose(work: Work, nodes: int) -> Tiles:
-    """`nodes` matters only to the short family, whose one tile has 16 or 32 rows."""
+    """`nodes` matters only to the short family, whose one tile has 16 or 32 rows, whatever a sweep asks."""
     if work.family == "short":
         chosen = _short(work, _short_rows(nodes))
     else:
         chosen = _gathered(work) if work.family == "gathered" else _tiled(work)
-    return chosen if _overrides.tiles is None else _overrides.tiles(work, chosen)
+    if _overrides.tiles is None:
+        return chosen
+    wanted = _overrides.tiles(work, chosen)
+    return wanted._replace(own=chosen.own, other=chosen.other) if work.family == "short" else wanted
 
 
 def _short_rows(nodes: int) -> int:
