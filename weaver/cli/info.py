@@ -3,7 +3,6 @@
 import argparse
 import importlib.metadata
 import platform
-from typing import Any
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,8 +18,7 @@ def run(args: argparse.Namespace) -> None:
     from weaver_kernels.backends import KERNEL_BACKENDS
 
     print(f"weaver {_version()}, torch {torch.__version__}, Python {platform.python_version()}\n")
-    modules: dict[str, Any] = KERNEL_BACKENDS
-    for name, backend in modules.items():
+    for name, backend in KERNEL_BACKENDS.items():
         reason = backend.unavailable(device_type_of(name))
         print(f"{name:<11}{'ready' if reason is None else 'unavailable':<13}{reason or backend.describe()}")
     print(f"{'torch':<11}{'ready':<13}plain PyTorch on any device; may store N x N")
