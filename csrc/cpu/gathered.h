@@ -150,7 +150,7 @@ void gathered_backward(const Slice& slice) {
   const WeaverMask& mask = plan.mask;
   const TeamScratch& shared = slice.shared;
   const Side &query = shared.query, &key = shared.key;
-  const Matrix d_rows = slice.local.d_rows, d_u = slice.local.out;
+  const Matrix d_rows = slice.local.block_rows, d_u = slice.local.out;
   for_blocks(slice.team.share(plan.queries), plan.query_block, [&](Range queries) {
     edge_scores<score, true>(slice, queries);
     weighted_sums<false>(slice, d_rows, queries, shared.edge_grads, key.rows, plan.depth);

@@ -120,12 +120,12 @@ inline void pair_rows(Matrix to, Matrix from, i64 rows, i64 width) {
     }
 }
 
-// For an operand whose terms are its columns, in place. After an odd width must come a finite number.
-inline void pair_columns(Matrix x, i64 rows, i64 width) {
+// For an operand whose terms are its columns. `to` may be `from`. After an odd width must come a finite number.
+inline void pair_columns(Matrix to, Matrix from, i64 rows, i64 width) {
   for (i64 row = 0; row < rows; ++row)
     for (i64 column = 0; column < width; column += 2 * kLanes) {
-      const Vec second = column + kLanes < width ? load(x[row] + column + kLanes) : Vec{};
-      store(x[row] + column / 2, pair_along(load(x[row] + column), second));
+      const Vec second = column + kLanes < width ? load(from[row] + column + kLanes) : Vec{};
+      store(to[row] + column / 2, pair_along(load(from[row] + column), second));
     }
 }
 

@@ -21,7 +21,7 @@ void run_slice(const Slice& slice) {
   pack_side<score>(slice, shared.query, plan.q, queries);
   pack_side<score>(slice, shared.key, plan.k, keys);
   if (!plan.scores_only) pack_values(slice, keys);
-  if (kHasPairs && plan.paired) pair_values(slice, keys);
+  if (kHasPairs && plan.paired) pair_keys(slice, keys);
   if (plan.pass == kAttentionBackward)
     for_blocks(queries, plan.stage_nodes, [&](Range block) {
       read_nodes(slice, shared.d_out.from(block.begin), plan.d_out, block, plan.out_steps, plan.width);

@@ -63,7 +63,8 @@ struct Plan : WeaverProblem {
     }
     gathered = mask.row_offsets && (!mask.words || mask.edges * kGatherCost < queries * keys);
     columns = out_steps * width;
-    paired = kHasPairs && dtype == kBFloat16 && !gathered && columns >= 32 && keys >= 32;
+    // Small tiles do not repay the pairing. In few dimensions a gradient's terms cancel, and need all their digits.
+    paired = kHasPairs && dtype == kBFloat16 && !gathered && keys >= 32 && depth >= 8;
     query_block = smaller(scores_only ? 256 : 64, padded(queries));
     const i64 tiles = divide_up(keys, scores_only ? 36 : kKeysPerTile);
     key_block = tiles == 1 ? keys : divide_up(keys, tiles * kMostRows) * kMostRows;
@@ -117,6 +118,7 @@ struct Side {      // the queries, or the keys
 
 struct TeamScratch {
   Side query, key;
+  Matrix k_by_columns, k_by_rows;                 // the keys, paired either way
   Matrix u, d_u, d_out;                           // (nodes, columns)
   float *edge_weights, *edge_grads, *edge_terms;  // gathered only
   Matrix d_temporal;                              // (threads * out_steps, steps): each member's part of the sum
@@ -124,6 +126,8 @@ struct TeamScratch {
   TeamScratch(Arena& arena, const Plan& plan, int threads)
       : query(arena, plan, plan.queries),
         key(arena, plan, plan.keys),
+        k_by_columns(arena.matrix(plan.paired * plan.keys, plan.depth)),
+        k_by_rows(arena.matrix(plan.paired * plan.backward * divide_up(plan.keys, 2), plan.depth)),
         u(arena.matrix(plan.keys, plan.columns)),
         d_u(arena.matrix((plan.backward && !plan.gathered) * plan.keys, plan.columns)),
         d_out(arena.matrix(plan.backward * plan.queries, plan.columns)),
@@ -136,8 +140,9 @@ struct TeamScratch {
 struct ThreadScratch {
   Matrix q_transposed, d_out_transposed;  // (depth or columns, query_block)
   Matrix weights, grads;                  // tiles: (key_block, query_block)
+  Matrix grads_by_rows;                   // paired
   Matrix out;                             // (query_block, columns)
-  Matrix d_rows;                          // (query_block, depth)
+  Matrix block_rows;                      // (query_block, depth)
   Matrix v_stage, u_stage;                // (steps or out_steps, stage_nodes * width)
   Matrix v_stage_transposed;
 
@@ -146,8 +151,9 @@ struct ThreadScratch {
         d_out_transposed(arena.matrix(plan.backward * padded(plan.columns), plan.query_block)),
         weights(arena.matrix(plan.key_block, plan.query_block)),
         grads(arena.matrix(plan.backward * plan.key_block, plan.query_block)),
+        grads_by_rows(arena.matrix(plan.paired * plan.backward * divide_up(plan.key_block, 2), plan.query_block)),
         out(arena.matrix(plan.query_block, plan.columns)),
-        d_rows(arena.matrix(plan.query_block, plan.depth)),
+        block_rows(arena.matrix(plan.query_block, plan.depth)),
         v_stage(arena.matrix(plan.steps, plan.stage_nodes * plan.width)),
         u_stage(arena.matrix(plan.out_steps, plan.stage_nodes * plan.width)),
         v_stage_transposed(arena.matrix(plan.backward * padded(plan.stage_nodes * plan.width), plan.steps)) {}

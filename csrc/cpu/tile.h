@@ -13,8 +13,11 @@ struct Tile {
 
   // The local `weights` become q.k.
   void compute_dots() const {
-    multiply<kAsIs>(slice.local.weights, slice.shared.key.rows.from(keys.begin), slice.local.q_transposed,
-                    {keys.size(), queries.size(), slice.plan.depth}, false, slice.ahead);
+    const Matrix dots = slice.local.weights, q = slice.local.q_transposed;
+    const Extent extent{keys.size(), queries.size(), slice.plan.depth};
+    if (kHasPairs && slice.plan.paired)
+      multiply<kAsIs, kPairs>(dots, slice.shared.k_by_columns.from(keys.begin), q, extent, false, slice.ahead);
+    else multiply<kAsIs>(dots, slice.shared.key.rows.from(keys.begin), q, extent, false, slice.ahead);
   }
 
   // Which of a vector of queries may attend to the key of each row.

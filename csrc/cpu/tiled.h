@@ -7,8 +7,24 @@ namespace {
 
 constexpr i64 kMostQueries = 64;  // in an attention tile
 
-void transpose_queries(const Slice& slice, Range queries) {
-  transpose(slice.local.q_transposed, slice.shared.query.rows.from(queries.begin), queries.size(), slice.plan.depth);
+// Readies a block of packed queries for the products below.
+void prepare_queries(const Slice& slice, Range queries) {
+  const Plan& plan = slice.plan;
+  const Matrix q = slice.shared.query.rows.from(queries.begin), transposed = slice.local.q_transposed;
+  transpose(transposed, q, queries.size(), plan.depth);
+  if (!(kHasPairs && plan.paired)) return;
+  pair_rows(transposed, transposed, plan.depth, queries.size());
+  if (plan.backward) pair_rows(slice.local.block_rows, q, queries.size(), plan.depth);
+}
+
+// The same for keys and their values, where products are paired.
+void pair_keys(const Slice& slice, Range keys) {
+  const Plan& plan = slice.plan;
+  const Matrix k = slice.shared.key.rows.from(keys.begin), u = slice.shared.u.from(keys.begin);
+  pair_columns(slice.shared.k_by_columns.from(keys.begin), k, keys.size(), plan.depth);
+  if (!plan.backward) return pair_rows(row_pairs(u), u, keys.size(), plan.columns);
+  pair_rows(slice.shared.k_by_rows.from(keys.begin / 2), k, keys.size(), plan.depth);
+  pair_columns(u, u, keys.size(), plan.columns);
 }
 
 // Softmax over keys that arrive a tile at a time. The weights stay unnormalised until the last.
@@ -47,19 +63,12 @@ class RunningSoftmax {
   }
 };
 
-// Readies packed values for the products below.
-void pair_values(const Slice& slice, Range keys) {
-  const Matrix u = slice.shared.u.from(keys.begin);
-  if (slice.plan.backward) pair_columns(u, keys.size(), slice.plan.columns);
-  else pair_rows(row_pairs(u), u, keys.size(), slice.plan.columns);
-}
-
 template <WeaverScore score>
 void tiled_forward(const Slice& slice) {
   const Plan& plan = slice.plan;
   const Matrix weights = slice.local.weights, out = slice.local.out;
   for_blocks(slice.team.share(plan.queries), plan.query_block, [&](Range queries) {
-    transpose_queries(slice, queries);
+    prepare_queries(slice, queries);
     RunningSoftmax softmax;
     for_blocks({0, plan.keys}, plan.key_block, [&](Range keys) {
       const Tile tile{slice, queries, keys};
@@ -96,7 +105,7 @@ WEAVER_INLINE void for_backward_blocks(const Slice& slice, F f) {
   clear(slice.shared.d_u[keys.begin], keys.size() * slice.shared.d_u.stride);
   for (int turn = 0; turn < team.size; ++turn) {
     for_blocks(team.share(plan.queries, kLanes, (team.rank + turn) % team.size), plan.query_block, [&](Range queries) {
-      transpose_queries(slice, queries);
+      prepare_queries(slice, queries);
       f(queries, keys);
     });
     team.wait();
@@ -105,14 +114,21 @@ WEAVER_INLINE void for_backward_blocks(const Slice& slice, F f) {
 
 // From the dots' gradients in `grads`.
 void add_side_gradients(const Tile& tile) {
-  const Side &query = tile.slice.shared.query, &key = tile.slice.shared.key;
-  const Range queries = tile.queries, keys = tile.keys;
-  const Matrix grads = tile.slice.local.grads;
-  const i64 depth = tile.slice.plan.depth;
-  multiply<kAsIs>(key.d_rows.from(keys.begin), grads, query.rows.from(queries.begin),
-                  {keys.size(), depth, queries.size()}, true, tile.slice.ahead);
-  multiply<kTransposed>(query.d_rows.from(queries.begin), grads, key.rows.from(keys.begin),
-                        {queries.size(), depth, keys.size()}, true, tile.slice.ahead);
+  const auto [slice, queries, keys] = tile;
+  const TeamScratch& shared = slice.shared;
+  const Matrix d_q = shared.query.d_rows.from(queries.begin), d_k = shared.key.d_rows.from(keys.begin);
+  const Matrix grads = slice.local.grads, by_rows = slice.local.grads_by_rows;
+  const Extent of_d_q{queries.size(), slice.plan.depth, keys.size()},
+      of_d_k{keys.size(), slice.plan.depth, queries.size()};
+  if (kHasPairs && slice.plan.paired) {
+    pair_rows(by_rows, grads, keys.size(), queries.size());
+    multiply<kTransposed, kPairs>(d_q, by_rows, shared.k_by_rows.from(keys.begin / 2), of_d_q, true, slice.ahead);
+    pair_columns(grads, grads, keys.size(), queries.size());
+    multiply<kAsIs, kPairs>(d_k, grads, slice.local.block_rows, of_d_k, true, slice.ahead);
+  } else {
+    multiply<kTransposed>(d_q, grads, shared.key.rows.from(keys.begin), of_d_q, true, slice.ahead);
+    multiply<kAsIs>(d_k, grads, shared.query.rows.from(queries.begin), of_d_k, true, slice.ahead);
+  }
 }
 
 template <WeaverScore score>
@@ -145,7 +161,7 @@ void tiled_backward(const Slice& slice) {
       else tile.apply_rule<score, true>();
       add_side_gradients(tile);
       if (paired) {
-        pair_columns(local.weights, keys.size(), queries.size());
+        pair_columns(local.weights, local.weights, keys.size(), queries.size());
         multiply<kAsIs, kPairs>(d_u, local.weights, local.out, of_d_u, true, slice.ahead);
       } else {
         multiply<kAsIs>(d_u, local.weights, d_out, of_d_u, true, slice.ahead);
@@ -158,7 +174,7 @@ void tiled_backward(const Slice& slice) {
 void scores_forward(const Slice& slice) {
   const Plan& plan = slice.plan;
   for_blocks({0, plan.queries}, plan.query_block, [&](Range queries) {
-    transpose_queries(slice, queries);
+    prepare_queries(slice, queries);
     for_blocks(slice.team.share(plan.keys), plan.key_block, [&](Range keys) {
       const Tile tile{slice, queries, keys};
       tile.compute_dots();
