@@ -41,8 +41,8 @@ def describe() -> str:
     loaded = library()
     if isinstance(loaded, str):
         return loaded
-    threads = f"{torch.get_num_threads()} threads" if loaded.threaded else "1 thread, as it was built without OpenMP"
-    return f"{LEVELS[loaded.level]}, {threads}"
+    threads = torch.get_num_threads() if loaded.threaded else "1, as it was built without OpenMP"
+    return f"{LEVELS[loaded.level]}; threads: {threads}"
 
 
 def unavailable(device_type: str) -> str | None:

@@ -38,6 +38,7 @@ def attention_problem(
     """The forward pass or, given gradients, the backward. The caller keeps the tensors alive."""
     q, k, v, temporal, mask, score, logit_scale, eps = call
     batch, slices, steps, keys, heads, width = v.shape
+    gradients: tuple[int, ...]
     if d_out is None or grads is None:
         kind, d_temporal, gradients = _ATTENTION_FORWARD, 0, _NO_TENSOR * 4
     else:
