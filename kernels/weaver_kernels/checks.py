@@ -1,6 +1,7 @@
 """Argument checks for the public functions. The kernels rely on them."""
 
 import math
+import numbers
 
 import torch
 from torch import Tensor
@@ -79,11 +80,11 @@ def mask_fits(mask: SpatialMask | None, q: Tensor, k: Tensor) -> None:
 
 
 def number(name: str, value: float) -> float:
-    if isinstance(value, Tensor) or not hasattr(value, "__float__"):
+    if not isinstance(value, (float, int, torch.SymFloat, torch.SymInt, numbers.Real)):
         raise TypeError(f"{name} must be a number, not {type(value).__name__}")
     if not -math.inf < value < math.inf:
         raise ValueError(f"{name} must be finite, not {value}")
-    return float(value)
+    return value if isinstance(value, torch.SymFloat) else float(value)  # `float` would fix a symbolic size
 
 
 def epsilon(eps: float) -> float:

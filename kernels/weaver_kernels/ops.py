@@ -14,7 +14,7 @@ _ATTENTION_INPUTS = (
 )
 _KRONECKER_INPUTS = (
     "Tensor q_t, Tensor k_t, Tensor q_s, Tensor k_s, Tensor v, Tensor? mask_index, Tensor? mask_bits, "
-    "float scale, float eps, str backend"
+    "Scalar scale, float eps, str backend"  # a layer's scale follows N, and a `float` could not stay symbolic
 )
 _SCORES_INPUTS = "Tensor q, Tensor k, float eps, str backend"
 

@@ -6,6 +6,7 @@ from torch.autograd import forward_ad
 
 from tests.contract.harness import Harness
 from weaver import kronecker_attention, kronecker_matmul, masked_attention, tanimoto_scores, use_backend
+from weaver.nn import KroneckerAttention
 from weaver_kernels import ops, verify
 
 
@@ -133,3 +134,14 @@ def test_backward_reuses_the_backend_of_its_forward(harness):
 def test_meta_tensors_give_shapes(harness):
     inputs = {name: x.to("meta") for name, x in harness.kronecker_inputs(pq=5, nq=4).items()}
     assert kronecker_attention(**inputs).shape == (1, 5, 4, 2, 16)
+
+
+def test_a_scale_that_follows_the_node_count_stays_symbolic(harness):
+    layer = KroneckerAttention(8, 2)
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True)
+    exported = torch.export.export(layer, (harness.randn(3, 5, 7, 8),), dynamic_shapes=({2: torch.export.Dim.AUTO},))
+    for stance, nodes in [("default", 9), ("fail_on_recompile", 30)]:
+        inputs = {"x": harness.randn(3, 5, nodes, 8)}
+        with torch.compiler.set_stance(stance):
+            assert_same_results(compiled, layer, inputs)
+        assert_same_results(lambda x: exported.module()(x), layer, inputs)
