@@ -1,5 +1,6 @@
 // Compiled once per instruction level, with WEAVER_LEVEL_ENTRY naming its one external function.
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #ifdef _OPENMP
 #include <omp.h>
@@ -77,6 +78,18 @@ void run_slices(const Plan& plan, Range indices, Team team, const TeamScratch& s
   }
 }
 
+// Large scratch asks for huge pages: gathers from it would otherwise wait mostly for address translation.
+float* allocate(i64 floats) {
+  constexpr i64 kHugePage = 2 << 20;
+  const i64 alignment = 4 * floats >= 2 * kHugePage ? kHugePage : 64;
+  const i64 bytes = divide_up(4 * floats, alignment) * alignment;
+  void* memory = aligned_alloc(alignment, bytes);
+#ifdef MADV_HUGEPAGE
+  if (memory && alignment == kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+  return (float*)memory;
+}
+
 Team all_threads() {
 #ifdef _OPENMP
   return {omp_get_thread_num(), omp_get_num_threads()};
@@ -96,7 +109,7 @@ extern "C" int WEAVER_LEVEL_ENTRY(const WeaverProblem* problem, int threads) {
   Arena per_team{nullptr}, per_thread{nullptr};
   TeamScratch(per_team, plan, threads), ThreadScratch(per_thread, plan);
   const i64 teams = smaller(threads, slices);
-  float* const memory = (float*)aligned_alloc(64, sizeof(float) * (teams * per_team.used + threads * per_thread.used));
+  float* const memory = allocate(teams * per_team.used + threads * per_thread.used);
   if (!memory) return 1;
 
 #ifdef _OPENMP

@@ -65,7 +65,7 @@ struct Plan : WeaverProblem {
     columns = out_steps * width;
     // Small tiles do not repay the pairing. In few dimensions a gradient's terms cancel, and need all their digits.
     paired = kHasPairs && dtype == kBFloat16 && !gathered && keys >= 32 && depth >= 8;
-    query_block = smaller(scores_only ? 256 : 64, padded(queries));
+    query_block = smaller(scores_only ? 128 : 64, padded(queries));
     const i64 tiles = divide_up(keys, scores_only ? 36 : kKeysPerTile);
     key_block = tiles == 1 ? keys : divide_up(keys, tiles * kMostRows) * kMostRows;
     stage_nodes = larger(1, 256 / larger(1, width));

@@ -170,6 +170,20 @@ void tiled_backward(const Slice& slice) {
   });
 }
 
+// Lists the next tile's part of the scores or of their gradient, to be fetched during this tile's products.
+void look_ahead_in(const WeaverTensor& scores, const Tile& tile) {
+  const Slice& slice = tile.slice;
+  const Range queries = tile.queries, keys = tile.keys;
+  const i64 rows = smaller(keys.size(), slice.plan.keys - keys.end);
+  const i64 products = slice.plan.backward ? 3 : 1;
+  slice.ahead->restart(1.2f / (products * vectors_for(queries.size()) * slice.plan.depth));
+  slice.visit(scores, 0, [&](auto all) {
+    constexpr i64 kSize = sizeof *all.data;
+    slice.ahead->add(
+        {(const char*)(all[keys.end] + queries.begin), 1, 0, rows, all.stride * kSize, queries.size() * kSize});
+  });
+}
+
 // The score stage alone, written out.
 void scores_forward(const Slice& slice) {
   const Plan& plan = slice.plan;
@@ -177,6 +191,7 @@ void scores_forward(const Slice& slice) {
     prepare_queries(slice, queries);
     for_blocks(slice.team.share(plan.keys), plan.key_block, [&](Range keys) {
       const Tile tile{slice, queries, keys};
+      look_ahead_in(plan.out, tile);
       tile.compute_dots();
       tile.apply_rule<kTanimoto, false>();
       slice.visit(plan.out, 0, [&](auto out) {
@@ -193,6 +208,7 @@ void scores_backward(const Slice& slice) {
       slice.visit(slice.plan.d_out, 0, [&](auto d_out) {
         copy_rows<true>(slice.local.grads, d_out.from(keys.begin, queries.begin), keys.size(), queries.size());
       });
+      look_ahead_in(slice.plan.d_out, tile);
       tile.compute_dots();
       tile.apply_rule<kTanimoto, true>();
       add_side_gradients(tile);
