@@ -9,6 +9,7 @@ from torch import Tensor
 from weaver_kernels import checks, ops
 from weaver_kernels.backends import PLAIN_BACKENDS, requested_backend, route
 from weaver_kernels.backends.interface import Need
+from weaver_kernels.linear import linear_kronecker_attention
 from weaver_kernels.mask import SpatialMask
 from weaver_kernels.plain import factored, reference
 from weaver_kernels.plain.scores import SCORES, factor_scores, tanimoto
@@ -57,7 +58,7 @@ def kronecker_attention(
     if mask is None and score in ("dot", "cosine") and requested_backend() != "reference":
         with _without_autocast(v):
             a_t = scale * factor_scores(q_t, k_t, score, eps)
-            return factored.linear_kronecker_attention(a_t, q_s, k_s, v, score, eps)
+            return linear_kronecker_attention(a_t, q_s, k_s, v, score, eps)
 
     need = Need.of("kronecker_attention", score, q_s, v, mask)
     backend = route(need._replace(depth=q_t.shape[-1]) if q_t.shape[-1] > need.depth else need)
