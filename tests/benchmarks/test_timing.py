@@ -38,6 +38,16 @@ def test_contenders_alternate_and_the_median_ignores_a_hiccup(clock):
     assert (times["a"]["ms"], times["b"]["ms"]) == pytest.approx((10, 30))
 
 
+def test_a_short_call_is_timed_warm(clock):
+    def slow_after_another():
+        clock.now += 0.0003 if clock.calls[-1:] == ["short"] else 0.003
+        clock.calls.append("short")
+
+    calls = {"short": slow_after_another, "other": clock.contender("other", 0.01)}
+    times = timing.race(calls, {"short": "ours", "other": "peer"}, CPU, seconds=0)
+    assert times["short"]["ms"] == pytest.approx(0.3)
+
+
 def test_a_hopeless_peer_stops_but_a_slow_start_does_not_end_a_quick_one(clock):
     durations = {"ours": (0.01,), "slow": (2.0,), "steady": (0.05,), "late": (0.2, 0.04)}
     calls = {name: clock.contender(name, *taken) for name, taken in durations.items()}

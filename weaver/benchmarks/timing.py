@@ -36,7 +36,7 @@ def race(
     """
     gc.collect()
     deadline = time.perf_counter() + seconds
-    first = {name: seconds_per_call(call, device) for name, call in calls.items()}
+    first = {name: _first_time(call, device) for name, call in calls.items()}
     repeats = {name: max(int(_SAMPLE_SECONDS / taken), 1) for name, taken in first.items()}
     samples = {name: [taken] if repeats[name] == 1 else [] for name, taken in first.items()}
     running = list(calls)
@@ -47,6 +47,8 @@ def race(
         if time.perf_counter() > deadline and all(len(samples[name]) >= _FEWEST_ROUNDS for name in running):
             break
         for name in running if done % 2 else reversed(running):
+            if repeats[name] > 1:
+                calls[name]()  # as in `_first_time`
             samples[name].append(seconds_per_call(calls[name], device, repeats[name]))
     return {name: _summary(taken) for name, taken in samples.items()}
 
@@ -94,6 +96,12 @@ def profiled(call: Call, device: torch.device, *, profile_memory: bool = False) 
     with torch.autograd.profiler.profile(use_device=use_device, profile_memory=profile_memory) as profile:
         call()
     return profile
+
+
+def _first_time(call: Call, device: torch.device) -> float:
+    """After another contender, a short call finds its code out of the caches and takes several times as long."""
+    taken = seconds_per_call(call, device)
+    return seconds_per_call(call, device) if taken < _SAMPLE_SECONDS else taken
 
 
 def _summary(samples: list[float]) -> dict[str, Any]:
