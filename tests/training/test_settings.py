@@ -78,6 +78,13 @@ def test_a_short_series_gets_more_epochs_unless_they_are_set():
     assert decided(5, 100, epochs=2)[0].recipe.epochs == 2
 
 
+@pytest.mark.parametrize(
+    ("given", "schedule"), [({}, "steps"), ({"epochs": 25}, "one_cycle"), ({"epochs": 1, "schedule": "steps"}, "steps")]
+)
+def test_a_run_too_short_for_its_milestones_still_lowers_its_rate(given, schedule):
+    assert decided(170, 10_000, model="ieeaformer", **given)[0].recipe.schedule == schedule
+
+
 def test_a_batch_is_no_larger_than_the_data_and_no_smaller_than_the_processes():
     settings, steps = decided(5, 7)
     assert (settings.recipe.batch_size, steps) == (7, 1)

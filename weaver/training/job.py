@@ -129,6 +129,8 @@ def _decided(
         run = replace(run, compile=work >= COMPILE_POSITIONS and can_compile(device))
     elif run.compile and not can_compile(device):
         raise InputError("torch.compile needs a C++ compiler and Python's headers; install them or use --no-compile")
+    if recipe.schedule == "steps" and "schedule" not in settings.given and epochs <= min(recipe.milestones, default=0):
+        recipe = replace(recipe, schedule="one_cycle")  # it would end before the first cut, still at the full rate
     recipe = replace(recipe, batch_size=batch_size, epochs=epochs, patience=patience)
     return replace(settings, run=run, recipe=recipe, read=series.options), steps_per_epoch
 
