@@ -98,6 +98,7 @@ def test_row_numbers_and_calendar_columns_are_not_sensors(read, frame):
     assert_reads_as(series, frame)
     assert "'label'" in series.notes[0]
     assert_reads_as(read(frame.assign(rain=1).to_csv(), ignore_columns="Rain"), frame)
+    assert "--ignore-columns found no column 'rian'" in read(frame.to_csv(), ignore_columns="rian").notes
 
 
 @pytest.mark.parametrize("header", ["a,b,c\n", "0,1,2\n", "773869,767541,767542\n", ""])

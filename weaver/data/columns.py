@@ -64,7 +64,7 @@ def scan(table: Table, options: ReadOptions, reader: NumberReader) -> Columns:
     kind_of = dict(zip(names, kinds, strict=True))
     unnamed = {name for name in names if _UNNAMED.fullmatch(name)}
     # A run stores this option, and later files need not have the columns.
-    ignored = {name.strip().lower() for name in (options.ignore_columns or "").split(",")}
+    ignored = options.ignored()
     usable = [name for name in names if name.lower() not in ignored]
 
     keys = listed(options.sensor_column, names, "--sensor-column")

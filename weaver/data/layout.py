@@ -43,6 +43,8 @@ def read_tables(source: Path | pd.DataFrame, options: ReadOptions) -> Readings:
     readings = _long(columns, keys, options) if keys else _wide(columns, options)
     if left_out := columns.left_out + [name for name in columns.labels if name not in (*keys, FILE_LABEL)]:
         notes.append(f"columns left out: {some(left_out)}")
+    if absent := options.ignored() - {name.lower() for name in left_out}:
+        notes.append(f"--ignore-columns found no column {some(sorted(absent))}")
     settled = {"timezone": columns.zone, "measure": readings.measure}
     decided |= {name: value for name, value in settled.items() if value}
     return replace(readings, stamps=stamps, notes=notes + readings.notes, decided=decided)

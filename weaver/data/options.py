@@ -47,6 +47,10 @@ class ReadOptions:
         """Picks the options out of `settings`, such as `vars(args)`; other keys are not ours to judge."""
         return cls(**{option.name: settings.get(option.name) for option in fields(cls)})
 
+    def ignored(self) -> set[str]:
+        """The names in `ignore_columns`, in lower case."""
+        return {name.strip().lower() for name in (self.ignore_columns or "").split(",")} - {""}
+
     def overridden_by(self, other: "ReadOptions") -> Self:
         """These options, with those that `other` sets in their place."""
         return replace(self, **other.to_dict())
