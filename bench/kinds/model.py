@@ -49,7 +49,8 @@ def measure(job: Job, options: Options) -> Row:
     if case.model == "weaver":
         enter("torch backend", PEER, on_torch)
     else:
-        enter("SDPA", PEER, functools.partial(operators_replaced, _dense_attention))
+        enter("SDPA", PEER, functools.partial(operators_replaced, _sdpa))
+        enter("dense softmax", PEER, functools.partial(operators_replaced, _dense_softmax))
     if case.against_plain:
         enter("eager float32", PLAIN, on_torch, precision="float32", compile=False)
     if options.warm:
@@ -95,7 +96,11 @@ def _calls(case: ModelCase, series: Any, device: torch.device, settings: dict[st
     return run, first_forecast
 
 
-def _dense_attention(q: Tensor, k: Tensor, v: Tensor, mask: SpatialMask | None = None) -> Tensor:
+def _dense_softmax(q: Tensor, k: Tensor, v: Tensor, mask: SpatialMask | None = None) -> Tensor:
+    return formulations.dense_attention(None if mask is None else _dense(mask))(q, k, v)
+
+
+def _sdpa(q: Tensor, k: Tensor, v: Tensor, mask: SpatialMask | None = None) -> Tensor:
     return formulations.sdpa_attention(None if mask is None else _dense(mask), 8 if q.is_cuda else 1)(q, k, v)
 
 
