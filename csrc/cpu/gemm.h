@@ -25,6 +25,9 @@ enum Packing { kFloats, kPairs };
 constexpr bool kHasPairs = true;
 
 WEAVER_INLINE Vec add_pair_products(Vec sum, Vec a, Vec b) { return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b); }
+WEAVER_INLINE Vec load_pairs(const void* from, i64 count) {  // the first min(count, 2 * kLanes) halves, then zeros
+  return (Vec)_mm512_maskz_loadu_epi16((1ull << smaller(count, 2 * kLanes)) - 1, from);
+}
 WEAVER_INLINE Vec pair_along(Vec first, Vec second) { return (Vec)_mm512_cvtne2ps_pbh(second, first); }
 WEAVER_INLINE Vec pair_across(Vec even, Vec odd) {
   const Bits order = Bits{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x10001 + 0x100000;  // i, i + 16
@@ -34,6 +37,7 @@ WEAVER_INLINE Vec pair_across(Vec even, Vec odd) {
 constexpr bool kHasPairs = false;                     // so these are never reached
 
 WEAVER_INLINE Vec add_pair_products(Vec, Vec, Vec) { __builtin_trap(); }
+WEAVER_INLINE Vec load_pairs(const void*, i64) { __builtin_trap(); }
 WEAVER_INLINE Vec pair_along(Vec, Vec) { __builtin_trap(); }
 WEAVER_INLINE Vec pair_across(Vec, Vec) { __builtin_trap(); }
 #endif

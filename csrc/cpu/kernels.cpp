@@ -6,6 +6,7 @@
 #include <omp.h>
 #endif
 
+#include "brief.h"
 #include "gathered.h"
 #include "tiled.h"
 
@@ -64,6 +65,7 @@ void look_ahead_to(const Slice& slice) {
 void run_slices(const Plan& plan, Range indices, Team team, const TeamScratch& shared, const ThreadScratch& local) {
   static constexpr void (*kByScore[])(const Slice&) = {run_slice<kTanimoto>, run_slice<kSoftmax>, run_slice<kDot>,
                                                        run_slice<kCosine>};
+  if (plan.brief) return run_brief_slices(plan, indices);
   Lookahead ahead;
   const auto slice = [&](i64 index) {
     const i64 outer = index / plan.heads;

@@ -6,6 +6,7 @@
 
 #include <stdint.h>
 
+#include <type_traits>
 #include <utility>  // integer_sequence only
 
 #if defined(__AVX2__)

@@ -46,7 +46,7 @@ struct Plan : WeaverProblem {
   // Per pair, gathering costs about this many times as much as a tile.
   static constexpr i64 kGatherCost = 3;
 
-  bool scores_only, backward, gathered, paired;
+  bool scores_only, backward, brief, gathered, paired;
   i64 columns;                 // of u and out: out_steps * width
   i64 query_block, key_block;  // of a tile, whose rows are keys and whose lanes are queries
   i64 stage_nodes;             // how many nodes pass through the temporal step at once
@@ -61,6 +61,8 @@ struct Plan : WeaverProblem {
       queries = problem.keys, q = problem.k, d_q = problem.d_k;
       keys = problem.queries, k = problem.q, d_k = problem.d_q;
     }
+    brief = !scores_only && score == kSoftmax && !mask.row_offsets && !temporal && steps == 1 && queries == keys &&
+            0 < keys && keys <= kLanes;
     gathered = mask.row_offsets && (!mask.words || mask.edges * kGatherCost < queries * keys);
     columns = out_steps * width;
     // Small tiles do not repay the pairing. In few dimensions a gradient's terms cancel, and need all their digits.

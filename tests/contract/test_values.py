@@ -69,6 +69,12 @@ def test_unmasked_attention_takes_another_query_length(harness):
 
 
 @every_dtype
+@pytest.mark.parametrize(("n", "d", "dv"), [(1, 3, 3), (4, 16, 33), (5, 33, 1), (9, 43, 19), (14, 1, 64), (16, 64, 7)])
+def test_unmasked_attention_over_a_few_positions(harness, n, d, dv, dtype):
+    harness.check(masked_attention, harness.attention_inputs(batch=(3,), n=n, d=d, dv=dv, dtype=dtype), scale=0.3)
+
+
+@every_dtype
 def test_attention_over_time_follows_the_transposed_view(harness, dtype):
     stored = harness.attention_inputs(batch=(2, 12), n=7, d=19, dtype=dtype)  # (B,P,N,H,D)
     inputs = {name: x.transpose(1, 2) for name, x in stored.items()}

@@ -12,12 +12,13 @@ extern "C" int weaver_cpu_run(const void* problem, int level, int threads);
 
 constexpr int kNodes = 261, kSteps = 3, kDepth = 5, kWidth = 11, kWords = (kNodes + 31) / 32;
 
-// Exactly sized (steps, kNodes, width), filled with numbers that every dtype holds.
+// Exactly sized (steps, nodes, width), filled with numbers that every dtype holds.
 struct Tensor {
-  int64_t dtype, width;
+  int64_t dtype, nodes, width;
   std::vector<char> bytes;
 
-  Tensor(int64_t dtype, int steps, int width) : dtype(dtype), width(width), bytes(steps * kNodes * width * size()) {
+  Tensor(int64_t dtype, int steps, int nodes, int width)
+      : dtype(dtype), nodes(nodes), width(width), bytes(steps * nodes * width * size()) {
     for (size_t i = 0; i < bytes.size() / size(); ++i) {
       const uint32_t random = uint32_t(i + width) * 2654435761u, sign = random & 0x80000000, fraction = random >> 8 & 7;
       const uint32_t bits = dtype == kFloat16 ? sign >> 16 | 0x3800 | fraction << 7
@@ -26,7 +27,7 @@ struct Tensor {
     }
   }
   size_t size() const { return dtype == kFloat32 ? 4 : 2; }
-  WeaverTensor view() { return {bytes.data(), 0, 0, kNodes * width, width, 0}; }
+  WeaverTensor view() { return {bytes.data(), 0, 0, nodes * width, width, 0}; }
 
   double magnitude() const {
     double sum = 0;
@@ -71,14 +72,13 @@ struct Band {
   }
 };
 
-void run_both_passes(WeaverPass forward, int dtype, int score, WeaverMask mask) {
+void run_both_passes(WeaverPass forward, int dtype, int score, WeaverMask mask, int nodes = kNodes, int steps = 1) {
   const bool attention = forward == kAttentionForward;
-  const int steps = attention ? kSteps : 1, out_width = attention ? kWidth : kNodes;
-  Tensor q(dtype, 1, kDepth), k = q, d_q = q, d_k = q, v(dtype, steps, kWidth), d_v = v;
-  Tensor out(dtype, steps, out_width), d_out = out;
-  std::vector<float> temporal(steps * steps, 0.25f), d_temporal = temporal, log_sum_exp(kNodes);
-  WeaverProblem problem{forward, dtype, score, 1, 1, 1, kNodes, kNodes, steps, steps, kDepth, attention * kWidth,
-                        0.5, 1e-6, attention ? temporal.data() : nullptr, d_temporal.data(), log_sum_exp.data(), mask,
+  Tensor q(dtype, 1, nodes, kDepth), k = q, d_q = q, d_k = q, v(dtype, steps, nodes, kWidth), d_v = v;
+  Tensor out(dtype, steps, nodes, attention ? kWidth : nodes), d_out = out;
+  std::vector<float> temporal(steps * steps, 0.25f), d_temporal = temporal, log_sum_exp(nodes);
+  WeaverProblem problem{forward, dtype, score, 1, 1, 1, nodes, nodes, steps, steps, kDepth, attention * kWidth,
+                        0.5, 1e-6, steps > 1 ? temporal.data() : nullptr, d_temporal.data(), log_sum_exp.data(), mask,
                         q.view(), k.view(), v.view(), out.view(), d_q.view(), d_k.view(), d_v.view(), d_out.view()};
   for (; problem.pass <= forward + 1; ++problem.pass) weaver_cpu_run(&problem, weaver_cpu_best_level(), 2);
   std::printf("%g %g %g %g\n", out.magnitude(), d_q.magnitude(), d_k.magnitude(), d_v.magnitude());
@@ -89,8 +89,9 @@ int main() {
   const Band sparse(18), dense(200);
   for (int dtype : {kFloat32, kBFloat16, kFloat16}) {
     run_both_passes(kScoresForward, dtype, kTanimoto, {});
+    run_both_passes(kAttentionForward, dtype, kSoftmax, {}, 3);  // brief, at every level
     for (int score : {kTanimoto, kSoftmax, kDot, kCosine})
       for (WeaverMask mask : {WeaverMask{}, sparse.view(), dense.view()})
-        run_both_passes(kAttentionForward, dtype, score, mask);
+        run_both_passes(kAttentionForward, dtype, score, mask, kNodes, kSteps);
   }
 }

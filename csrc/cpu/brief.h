@@ -1,0 +1,150 @@
+// The brief family: unmasked softmax attention whose queries fit in one vector, as over a dozen time steps.
+//
+// Such a slice is over in a fraction of a microsecond, so it takes no scratch: its scores stay in registers, with keys
+// as rows and queries as lanes, and it reads and writes the caller's tensors directly.
+#pragma once
+
+#include "tile.h"
+
+namespace {
+
+constexpr i64 kSlicesAhead = 16;
+
+// kRows is `count` rounded up to a multiple of four, so only the last three rows need a test.
+template <int kRows>
+WEAVER_INLINE bool is_past(int row, i64 count) {
+  return row >= kRows - 3 && row >= count;
+}
+
+// A slice's rows of one tensor.
+template <class Element>
+struct Sequence {
+  Rows<Element> rows;
+  i64 count, width;
+  i64 ahead;  // from here to a later slice. Rows lie too far apart for the processor's own prefetcher.
+
+  // Calls f(row, its address), and prefetches the later slice's.
+  template <int kRows, class F>
+  WEAVER_INLINE void for_rows(i64 column, F f) const {
+    Element* address = rows[0] + column;
+    WEAVER_UNROLL
+    for (int row = 0; row < kRows; ++row, address += rows.stride) {
+      __asm__("" : "+r"(address));  // or the compiler keeps every row's address on the stack
+      if (is_past<kRows>(row, count)) continue;
+      __builtin_prefetch(address + ahead);
+      f(row, address);
+    }
+  }
+};
+
+// Lane i of dots[j] is by_query[i].by_key[j]. Rows and lanes past the ends are 0.
+template <int kRows, class Element>
+WEAVER_INLINE void brief_dots(Vec (&dots)[kRows], const Sequence<Element>& by_query, const Sequence<Element>& by_key) {
+  constexpr int kPerLane = kHasPairs && std::is_same_v<Element, BFloat16> ? 2 : 1;
+  WEAVER_UNROLL
+  for (int row = 0; row < kRows; ++row) dots[row] = Vec{};
+  for (i64 column = 0; column < by_key.width; column += kPerLane * kLanes) {
+    const i64 rest = by_key.width - column;
+    const auto terms_at = [&](const Element* from) WEAVER_INLINE_LAMBDA {
+      if constexpr (kPerLane == 2) return load_pairs(from, rest);
+      else return load(from, rest);
+    };
+    alignas(64) float keys[kRows][kLanes], queries[kLanes][kLanes];
+    Vec block[kLanes] = {};
+    clear(keys[kRows - 3], 3 * kLanes);
+    by_key.template for_rows<kRows>(column,
+                                    [&](int row, auto from) WEAVER_INLINE_LAMBDA { store(keys[row], terms_at(from)); });
+    by_query.template for_rows<kRows>(column,
+                                      [&](int row, auto from) WEAVER_INLINE_LAMBDA { block[row] = terms_at(from); });
+    transpose(block);
+    WEAVER_UNROLL
+    for (int i = 0; i < kLanes; ++i) store(queries[i], block[i]);
+    for (i64 term = 0, terms = smaller(kLanes, divide_up(rest, kPerLane)); term < terms; ++term) {
+      const Vec lanes = load(queries[term]);
+      WEAVER_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        const Vec key = splat(keys[row][term]);
+        dots[row] = kPerLane == 2 ? add_pair_products(dots[row], lanes, key) : dots[row] + lanes * key;
+      }
+    }
+  }
+}
+
+// to[i] = the sum over j of weights[i][j] * from[j], or of weights[j][i] * from[j] if transposed.
+template <Transposition transposition, bool first_use = false, int kRows, class Element>
+WEAVER_INLINE void brief_sums(const Sequence<Element>& to, const float (&weights)[kRows][kLanes],
+                              const Sequence<Element>& from) {
+  for (i64 column = 0; column < from.width; column += kLanes) {
+    const i64 rest = from.width - column;
+    Vec sums[kRows] = {};
+    for (i64 term = 0; term < from.count; ++term) {
+      const Vec x = load(from.rows[term] + column, rest);
+      if constexpr (first_use) __builtin_prefetch(from.rows[term] + column + from.ahead);
+      WEAVER_UNROLL
+      for (int row = 0; row < kRows; ++row)
+        sums[row] += (transposition == kTransposed ? weights[term][row] : weights[row][term]) * x;
+    }
+    to.template for_rows<kRows>(column,
+                                [&](int row, auto address) WEAVER_INLINE_LAMBDA { store(address, sums[row], rest); });
+  }
+}
+
+template <int kRows>
+WEAVER_INLINE void brief_softmax(float (&weights)[kRows][kLanes], Vec (&dots)[kRows], i64 keys, float logit_scale) {
+  Vec top = splat(kLowest), sum{};
+  WEAVER_UNROLL
+  for (int row = 0; row < kRows; ++row) {
+    dots[row] = is_past<kRows>(row, keys) ? splat(-kInfinity) : dots[row] * (logit_scale * kLog2E);
+    top = maximum(top, dots[row]);
+  }
+  WEAVER_UNROLL
+  for (int row = 0; row < kRows; ++row) sum += dots[row] = power_of_two(dots[row] - top);
+  const Vec normaliser = reciprocal_or_zero(sum);
+  WEAVER_UNROLL
+  for (int row = 0; row < kRows; ++row) store(weights[row], dots[row] * normaliser);
+}
+
+template <int kRows, class Element>
+void run_brief(const Plan& plan, Range indices) {
+  const i64 count = plan.keys, distance = divide_up(kSlicesAhead, plan.heads);
+  const float logit_scale = plan.logit_scale;
+  for (i64 index = indices.begin; index < indices.end; ++index) {
+    const i64 outer = index / plan.heads, head = index % plan.heads;
+    const i64 batch = outer / plan.slices, slice = outer % plan.slices;
+    const auto of = [&](const WeaverTensor& x, i64 width) WEAVER_INLINE_LAMBDA {
+      Element* first = (Element*)x.data + batch * x.batch + slice * x.slice + head * x.head;
+      return Sequence<Element>{{first, x.node}, count, width, distance * (plan.slices > 1 ? x.slice : x.batch)};
+    };
+    const auto q = of(plan.q, plan.depth), k = of(plan.k, plan.depth), v = of(plan.v, plan.width);
+    alignas(64) float weights[kRows][kLanes], grads[kRows][kLanes];
+    Vec dots[kRows];
+    brief_dots(dots, q, k);
+    brief_softmax(weights, dots, count, logit_scale);
+    if (!plan.backward) {
+      brief_sums<kTransposed, true>(of(plan.out, plan.width), weights, v);
+      store(plan.log_sum_exp + index * count, Vec{}, count);
+      continue;
+    }
+    const auto d_out = of(plan.d_out, plan.width);
+    brief_dots(dots, d_out, v);
+    Vec mean_grad{};
+    WEAVER_UNROLL
+    for (int row = 0; row < kRows; ++row) mean_grad += load(weights[row]) * dots[row];
+    WEAVER_UNROLL
+    for (int row = 0; row < kRows; ++row) store(grads[row], load(weights[row]) * logit_scale * (dots[row] - mean_grad));
+    brief_sums<kAsIs>(of(plan.d_v, plan.width), weights, d_out);
+    brief_sums<kTransposed>(of(plan.d_q, plan.depth), grads, k);
+    brief_sums<kAsIs>(of(plan.d_k, plan.depth), grads, q);
+  }
+}
+
+template <int kRows = kLanes>
+void run_brief_slices(const Plan& plan, Range indices) {
+  if constexpr (kRows > 4)
+    if (plan.keys <= kRows - 4) return run_brief_slices<kRows - 4>(plan, indices);
+  if (plan.dtype == kFloat32) run_brief<kRows, float>(plan, indices);
+  else if (plan.dtype == kBFloat16) run_brief<kRows, BFloat16>(plan, indices);
+  else run_brief<kRows, Float16>(plan, indices);
+}
+
+}  // namespace
