@@ -2,6 +2,7 @@ import torch
 
 from tests.nn.helpers import make_mask
 from weaver.models import IEEAFormer, Task, Weaver, make_config
+from weaver.models.config import ADDED_IN_FORMAT_2
 
 TASK = Task(num_nodes=7, history=5, horizon=3, steps_per_day=24)
 SMALL = {
@@ -14,7 +15,8 @@ SMALL = {
 }
 VARIANTS = [
     ("weaver", {}),
-    ("weaver", {"graph": "correlation"}),
+    ("weaver", {"graph": "none"}),
+    ("weaver", ADDED_IN_FORMAT_2),
     ("weaver", {"score": "softmax", "graph": "road"}),
     ("weaver", {"score": "cosine", "dictionary": False}),
     ("weaver", {"score": "dot", "profile": False}),
@@ -43,7 +45,8 @@ def make_model(name, task=TASK, **overrides):
         for parameter in model.parameters():
             parameter += 0.1 * torch.randn_like(parameter)
         if getattr(model, "profile", None) is not None:
-            model.profile.table.normal_()
+            for table in model.profile.buffers():
+                table.normal_()
     return model
 
 

@@ -23,7 +23,7 @@ def test_every_variant_builds_and_forecasts(traffic, name, overrides):
     config = small_config(name, **overrides)
     model = build_model(config, series, **SCALER, history=4, horizon=2, graph=graph)
     assert model(*make_window(model.task), torch.tensor([0, 7, len(values) - 6])).isfinite().all()
-    restricted = config.graph != "none" if name == "weaver" else config.use_masks
+    restricted = config.attention and config.graph != "none" if name == "weaver" else config.use_masks
     assert any("mask_edge_index" in key for key in model.state_dict()) == restricted
     np.testing.assert_array_equal(series.values, values)
 
@@ -37,7 +37,8 @@ def test_a_missing_graph_is_asked_for(traffic, name, overrides):
 @pytest.mark.parametrize("name", ["weaver", "ieeaformer"])
 def test_an_unseen_weekday_or_time_of_day_gets_the_mean_embedding(traffic, name):
     span = traffic[0].head(100)
-    calendar = build_model(small_config(name), span, **SCALER, graph=traffic[1]).calendar
+    config = small_config(name, **({"embedding_tables": True} if name == "weaver" else {}))
+    calendar = build_model(config, span, **SCALER, graph=traffic[1]).calendar
     for embedding, used in ((calendar.time_of_day, span.calendar().slot), (calendar.weekday, span.calendar().weekday)):
         torch.nn.init.normal_(embedding.weight)
         seen = torch.from_numpy(used[:-12]).unique()

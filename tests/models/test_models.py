@@ -106,10 +106,20 @@ def test_a_wrong_window_is_named(name):
 
 def test_weaver_starts_from_the_last_observed_reading():
     task = Task(num_nodes=3, history=3, horizon=2)
-    model = make_model("weaver", task)
+    model = make_model("weaver", task).eval()
     torch.nn.init.zeros_(model.readout.weight), torch.nn.init.zeros_(model.readout.bias)
     readings = torch.tensor([[[1, 4, torch.nan], [2, 5, torch.nan], [3, torch.nan, torch.nan]]])
     assert model(readings).tolist() == [[[3, 5, 0]] * 2]
+
+
+def test_a_wild_sensor_moves_the_forecast_of_its_neighbours_only_so_far():
+    model, (readings, _, *calendar) = make_model("weaver").eval(), make_window()
+
+    def others_with(reading):
+        return model(readings.index_fill(2, torch.tensor(0), reading), None, *calendar)[..., 1:]
+
+    assert not torch.equal(others_with(0.0), others_with(1.0))
+    assert_close(others_with(1e6), others_with(1e8), atol=1e-3, rtol=0)
 
 
 def test_weaver_explains_its_graphs_and_dictionary():

@@ -7,9 +7,9 @@ from torch.testing import assert_close
 
 from weaver.errors import InputError
 from weaver.models import Recipe, make_config
+from weaver.models.corruption import MOST_HIDDEN, hide_readings, swap_profiles
 from weaver.models.dropout import Dropout
 from weaver.models.entmax import entmax15
-from weaver.models.profile import OTHER_KIND_OF_DAY, SAME_KIND_OF_DAY, WeeklyProfile
 from weaver.models.recipe import RECIPES
 
 
@@ -49,35 +49,24 @@ def test_dropout_drops_its_rate_in_every_byte_and_keeps_the_mean():
     assert dropout.eval()(x) is x
 
 
-def fitted_profile(readings, steps_per_day, window):
-    rows = torch.arange(len(readings))
-    profile = WeeklyProfile(steps_per_day, readings.shape[1], window)
-    profile.fit(readings, rows % steps_per_day, rows // steps_per_day % 7)
-    return profile
+def test_a_share_of_the_windows_loses_some_readings():
+    torch.manual_seed(0)
+    seen = torch.ones(4000, 50, 12, dtype=torch.bool)
+    seen[:, 0] = False
+    left = hide_readings(seen, 0.25)
+    lost = 1 - left[:, 1:].float().mean((1, 2))
+    assert not left[:, 0].any()
+    assert (lost > 0).float().mean().item() == pytest.approx(0.25, abs=0.03)
+    assert lost[lost > 0].mean().item() == pytest.approx(MOST_HIDDEN / 2, abs=0.03)
+    assert hide_readings(seen, 0.0) is seen
 
 
-def test_profile_weighs_days_by_their_likeness_and_skips_gaps():
-    readings = torch.full((8 * 2, 2), torch.nan)  # Monday to Monday, two steps a day; node 1 is dead
-    readings[[0, 2, 10, 14], 0] = torch.tensor([1.0, 2.0, 3.0, 4.0])  # Monday, Tuesday, Saturday, Monday
-    profile = fitted_profile(readings, 2, window=2)
-    others, weights = 2 * SAME_KIND_OF_DAY + 3 * OTHER_KIND_OF_DAY, SAME_KIND_OF_DAY + OTHER_KIND_OF_DAY
-    assert profile.table[0, 0, 0].item() == pytest.approx((1 + 4 + others) / (2 + weights), abs=1e-3)
-    assert profile.held_out[0, 0].item() == pytest.approx((4 + others) / (1 + weights), abs=1e-3)
-    assert profile.table[:, 1, 0].tolist() == [2.5] * 7  # a time of day without readings takes the node's mean
-    assert not profile.table[..., 1].any()
-
-
-@pytest.mark.parametrize("steps_per_day", [1, 4, 24])
-def test_a_training_windows_profile_does_not_contain_its_readings(steps_per_day):
-    readings = torch.randn(200, 3, generator=torch.Generator().manual_seed(0))
-    changed = readings.clone()
-    changed[50:60] = readings[50:60].flip(0)  # keeps each node's mean
-    first_row = torch.tensor([50])
-    before, after = (fitted_profile(values, steps_per_day, window=10) for values in (readings, changed))
-    assert_close(before(None, None, first_row), after(None, None, first_row))
-    assert not torch.allclose(before.table, after.table)
-    with pytest.raises(ValueError, match="first_row"):
-        before(None, None, None)
+def test_a_share_of_the_nodes_gets_the_whole_profile_of_another():
+    torch.manual_seed(0)
+    own = torch.arange(300.0)[:, None, None].expand(100, 300, 2, 5)
+    swapped = swap_profiles(own, 0.125)
+    assert torch.equal(swapped.amin((2, 3)), swapped.amax((2, 3)))
+    assert (swapped != own).float().mean().item() == pytest.approx(0.125, abs=0.01)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 from dataclasses import fields
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,6 +60,11 @@ def test_config_files(tmp_path, name, text):
     assert read_config(tmp_path / name) == {"batch_size": 8}
 
 
+def test_the_shipped_ieeaformer_config_is_its_recipe():
+    values = read_config(Path(__file__).parents[2] / "configs" / "ieeaformer-pems08.toml")
+    assert Settings.from_dict(values).recipe == RECIPES["ieeaformer"]
+
+
 @pytest.mark.parametrize(("name", "text"), [("a.yaml", b"epochs: 3"), ("a.json", b"[1]"), ("a.toml", b"\xff\xfe")])
 def test_other_config_files_are_refused(tmp_path, name, text):
     (tmp_path / name).write_bytes(text)
@@ -88,6 +94,7 @@ def test_a_run_too_short_for_its_milestones_still_lowers_its_rate(given, schedul
 def test_a_batch_is_no_larger_than_the_data_and_no_smaller_than_the_processes():
     settings, steps = decided(5, 7)
     assert (settings.recipe.batch_size, steps) == (7, 1)
+    assert decided(5, 100, processes=32)[0].recipe.batch_size == 32
     with pytest.raises(InputError, match="cannot share"):
         decided(5, 100, processes=4, batch_size=2)
 

@@ -20,6 +20,7 @@ from weaver.training.settings import Settings
 from weaver.training.step import TrainingStep
 
 CPU = torch.device("cpu")
+NO_CHANCE = dict.fromkeys(("dropout", "node_dropout", "hidden_inputs", "swapped_profiles"), 0.0)
 
 
 def interrupt_at(monkeypatch, owner, name, call):
@@ -95,7 +96,7 @@ def test_test_period_readings_change_no_trained_weight(trained, tmp_path):
 
 @pytest.mark.parametrize("loss", ["mae", "huber"])
 def test_the_loss_is_the_mean_over_observed_targets_in_real_units(loss):
-    job = prepare(as_series(traffic()), Settings.from_dict(TINY | {"loss": loss, "dropout": 0.0}), CPU)
+    job = prepare(as_series(traffic()), Settings.from_dict(TINY | NO_CHANCE | {"loss": loss}), CPU)
     step, starts = TrainingStep(job, launch(CPU)), job.batches(1)[0]
     batch = step.windows.cut(starts)
     scaled = job.model(job.scaler.scale(batch.inputs), None, batch.time_of_day, batch.weekday, starts)
@@ -271,7 +272,7 @@ train({str(export)!r}, {str(tmp_path)!r}, **{QUIET | TINY!r})
 @pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
 def test_two_processes_train_and_score_as_one(export, tmp_path):
     # An odd batch and an odd number of test windows, so that the two shares differ.
-    settings = TINY | {"dropout": 0.0, "batch_size": 31, "history": 3}
+    settings = TINY | NO_CHANCE | {"batch_size": 31, "history": 3}
     alone = train(export, tmp_path / "alone", **QUIET, **settings).metrics
     assert alone["windows"]["test"] % 2
     (tmp_path / "settings.json").write_text(json.dumps(settings))

@@ -16,7 +16,7 @@ DEFAULT_FOLDER, DATA_FILE = Path("runs/demo"), "synthetic.csv"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="RUN", type=Path, default=DEFAULT_FOLDER, help="default: %(default)s")
-    parser.add_argument("--epochs", metavar="N", type=int, default=8, help="default: 8")
+    parser.add_argument("--epochs", metavar="N", type=int, default=3, help="default: 3")
     add_device_argument(parser)
 
 

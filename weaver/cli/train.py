@@ -1,7 +1,7 @@
 """Train a forecaster on a series, and score it beside simple baselines.
 
 weaver train export.csv                       your own data, with defaults
-weaver train pems08 --epochs 10               a benchmark, downloaded once
+weaver train pems08                           a benchmark, downloaded once
 weaver train pems08 --model ieeaformer
 weaver train --resume --out runs/my-run       go on after Ctrl-C or a kill
 torchrun --nproc-per-node 4 -m weaver train pems08
@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--graph",
         metavar="FILE",
         help="the road graph, which IEEAFormer needs and Weaver's spatial factor is then restricted to; "
-        "or `road` for the preset's; for Weaver also `correlation` (neighbours found in the data) or `none`",
+        "or `road` for the preset's; for Weaver also `correlation` (its default, found in the data) or `none`",
     )
     model.add_argument("--score", choices=("tanimoto", "softmax", "cosine", "dot"), help="Weaver's attention score")
     model.add_argument("--heads", type=int, metavar="N", help="Weaver's attention heads")

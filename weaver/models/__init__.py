@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from weaver.models.config import IEEAFormerConfig, Task, WeaverConfig, make_config
+from weaver.models.config import FORMAT_1_WEAVER, IEEAFormerConfig, Task, WeaverConfig, make_config
 from weaver.models.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from weaver.models.weaver import Explanation, Weaver
 
 __all__ = [
+    "FORMAT_1_WEAVER",
     "MODELS",
     "Explanation",
     "Forecaster",

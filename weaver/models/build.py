@@ -1,5 +1,7 @@
 """A fresh model, with the masks and statistics that it takes from the training span. Needs the `train` extra."""
 
+from dataclasses import replace
+
 import torch
 
 from weaver import graphs
@@ -29,16 +31,19 @@ def build_model(
         model = _build_weaver(task, config, span, graph)
     else:
         model = _build_ieeaformer(task, config, span, graph)
-    if calendar is not None and model.calendar is not None:
+    if calendar is not None:
         time_of_day, weekday = torch.from_numpy(calendar.slot), torch.from_numpy(calendar.weekday)
-        model.calendar.set_seen(time_of_day[:-horizon], weekday[:-horizon])  # the last rows are only ever targets
+        if model.calendar is not None:
+            model.calendar.set_seen(time_of_day[:-horizon], weekday[:-horizon])  # the last rows are only ever targets
         if isinstance(model, Weaver) and model.profile is not None:
             model.profile.fit(torch.tensor(span.values).sub_(mean).div_(std), time_of_day, weekday)
     return model
 
 
 def _build_weaver(task: Task, config: WeaverConfig, span: Series, graph: "graphs.Graph | None") -> Weaver:
-    if not config.attention or config.graph == "none":
+    if config.graph == "auto":
+        config = replace(config, graph="correlation")
+    if not config.needs_mask:
         return Weaver(task, config)
     if config.graph == "correlation":
         return Weaver(task, config, mask=graphs.correlation_mask(span, config.neighbors))

@@ -5,6 +5,26 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 WEEKDAYS = 7
+HARMONICS = 4
+
+
+def is_weekend(weekday: Tensor) -> Tensor:
+    return weekday >= 5
+
+
+class SmoothCalendar(nn.Module):
+    """An embedding of a few waves over the day and a weekend flag. It is too smooth to memorise single days."""
+
+    def __init__(self, steps_per_day: int, width: int) -> None:
+        super().__init__()
+        self.steps_per_day = steps_per_day
+        self.weight = nn.Parameter(torch.zeros(2 * HARMONICS + 1, width))
+
+    def forward(self, time_of_day: Tensor, weekday: Tensor, steps: int) -> Tensor:
+        """The embedding of a window's first `steps` steps: (B, steps, width)."""
+        turns = time_of_day[:, :steps, None] * torch.arange(1, HARMONICS + 1, device=time_of_day.device)
+        angles = turns.to(self.weight.dtype) * (2 * torch.pi / self.steps_per_day)
+        return torch.cat([angles.sin(), angles.cos(), is_weekend(weekday[:, :steps, None])], dim=-1) @ self.weight
 
 
 class CalendarEmbedding(nn.Module):

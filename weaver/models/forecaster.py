@@ -22,6 +22,7 @@ class Forecaster(nn.Module):
     name: ClassVar[str]
     config_type: ClassVar[type[ModelConfig]]
     recipe: ClassVar[Recipe]
+    hidden_layers: ClassVar[tuple[str, ...]]  # the submodules that lie between the embeddings and the readout
     config: ModelConfig
 
     def __init__(self, task: Task) -> None:
@@ -31,6 +32,14 @@ class Forecaster(nn.Module):
     def describe(self) -> dict[str, Any]:
         """What `restore_model` needs beside the state dict, ready for JSON."""
         return {"name": self.name, "task": asdict(self.task), "config": asdict(self.config)}
+
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        """The weights that Muon trains."""
+        return [
+            parameter
+            for name, parameter in self.named_parameters()
+            if name.partition(".")[0] in self.hidden_layers and parameter.ndim > 1
+        ]
 
     def _check_window(
         self, readings: Tensor, observed: Tensor | None, time_of_day: Tensor | None, weekday: Tensor | None

@@ -45,6 +45,7 @@ class IEEAFormer(Forecaster):
     name = IEEAFormerConfig.name
     config_type = IEEAFormerConfig
     recipe = RECIPES[name]
+    hidden_layers = ("temporal", "short_range", "long_range", "merge")
     config: IEEAFormerConfig
     eigenvectors: Tensor
 

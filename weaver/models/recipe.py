@@ -8,14 +8,16 @@ from weaver.models.config import IEEAFormerConfig, WeaverConfig
 from weaver.models.settings import Amount, Count, Settings
 
 if TYPE_CHECKING:
-    from torch import nn, optim
+    from torch import optim
+
+    from weaver.models.forecaster import Forecaster
 
 WARM_UP_SHARE = 0.15
 
 
 @dataclass(frozen=True)
 class Recipe(Settings):
-    optimizer: Literal["adamw", "adam"] = "adamw"
+    optimizer: Literal["adamw", "adam", "muon"] = "adamw"
     learning_rate: Amount = 3e-3  # the peak
     weight_decay: Amount = 0.05
     schedule: Literal["one_cycle", "steps"] = "one_cycle"
@@ -26,9 +28,18 @@ class Recipe(Settings):
     epochs: Count = 15
     patience: Count = 10  # epochs without a better validation MAE
 
-    def make_optimizer(self, model: "nn.Module") -> "optim.Optimizer":
+    def make_optimizer(self, model: "Forecaster", *, bfloat16: bool = False) -> "optim.Optimizer":
+        """`bfloat16` is for Muon's own matrix products."""
+        import torch
         from torch import optim
 
+        from weaver.models.muon import Muon
+
+        if self.optimizer == "muon":
+            matrices = model.hidden_matrices()
+            others = [parameter for parameter in model.parameters() if parameter not in set(matrices)]
+            dtype = torch.bfloat16 if bfloat16 else torch.float32
+            return Muon(matrices, others, lr=self.learning_rate, weight_decay=self.weight_decay, dtype=dtype)
         kind = optim.AdamW if self.optimizer == "adamw" else optim.Adam
         return kind(model.parameters(), lr=self.learning_rate, weight_decay=self.weight_decay, fused=True)
 
@@ -50,7 +61,7 @@ class Recipe(Settings):
 
 
 RECIPES = {
-    WeaverConfig.name: Recipe(),
+    WeaverConfig.name: Recipe(optimizer="muon", learning_rate=4e-3, weight_decay=0.2, batch_size=8, epochs=2),
     IEEAFormerConfig.name: Recipe(
         optimizer="adam",
         learning_rate=1e-3,

@@ -34,7 +34,7 @@ def restore_model(description: Mapping[str, Any], state_dict: Mapping[str, Tenso
         model: Forecaster
         with torch.random.fork_rng(devices=[]):  # the initial weights are thrown away, so they use up no randomness
             if isinstance(config, WeaverConfig):
-                model = Weaver(task, config, mask=None if config.graph == "none" else awaited)
+                model = Weaver(task, config, mask=awaited if config.needs_mask else None)
             else:
                 model = IEEAFormer(task, config, short_range=awaited, long_range=awaited)
         model.load_state_dict(state_dict)

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from weaver.models.calendar import CalendarEmbeddings
+from weaver.models.calendar import CalendarEmbeddings, SmoothCalendar
 from weaver.models.config import Task, WeaverConfig
+from weaver.models.corruption import hide_readings, swap_profiles
+from weaver.models.dictionary import PhaseDictionary
 from weaver.models.dropout import Dropout
-from weaver.models.entmax import entmax15
 from weaver.models.forecaster import Forecaster
 from weaver.models.profile import WeeklyProfile
 from weaver.models.recipe import RECIPES
@@ -18,6 +19,7 @@ from weaver_kernels import SpatialMask
 
 EMBEDDING_STD = 0.1
 CODE_STD = 0.5
+STATE_RMS = 0.3  # of a normalised state: about that of a fresh one, so that the codes beside it keep their say
 
 
 @dataclass(frozen=True)
@@ -28,25 +30,6 @@ class Explanation:
     spatial: Tensor | None  # (B, H, N, N), or the rows that were asked for
     scale: float
     dictionary: Tensor | None  # (B, N, atoms), summing to 1; None without a dictionary
-
-
-class PhaseDictionary(nn.Module):
-    """Describes each node's history by a sparse mixture of learned atoms, each (P, atom_width)."""
-
-    def __init__(self, task: Task, config: WeaverConfig) -> None:
-        super().__init__()
-        self.logits = nn.Linear(task.history, 2 * config.atoms)
-        self.log_temperature = nn.Parameter(torch.zeros(task.num_nodes, 1))
-        self.atoms = nn.Parameter(CODE_STD * torch.randn(config.atoms, task.history, config.atom_width))
-
-    def weights(self, history: Tensor) -> Tensor:
-        """(B, N, P) -> (B, N, atoms)"""
-        return entmax15(F.glu(self.logits(history)) / self.log_temperature.exp())
-
-    def forward(self, history: Tensor) -> Tensor:
-        """(B, N, P) -> (B, N, P, atom_width)"""
-        weights = self.weights(history).to(self.atoms.dtype)
-        return (weights @ self.atoms.flatten(1)).unflatten(-1, self.atoms.shape[1:])
 
 
 class GatedBlock(nn.Module):
@@ -73,6 +56,7 @@ class Weaver(Forecaster):
     name = WeaverConfig.name
     config_type = WeaverConfig
     recipe = RECIPES[name]
+    hidden_layers = ("attention", "flatten", "blocks")
     config: WeaverConfig
 
     def __init__(self, task: Task, config: WeaverConfig | None = None, *, mask: SpatialMask | None = None) -> None:
@@ -80,25 +64,35 @@ class Weaver(Forecaster):
         self.config = config = config or WeaverConfig()
         nodes, steps, width = task.num_nodes, task.history, config.width
 
+        # A profile says what is usual at each node and time. Tables of embeddings beside it would only memorise.
+        tables = config.embedding_tables or not config.profile or task.steps_per_day is None
         self.calendar: CalendarEmbeddings | None = None
-        self.profile: WeeklyProfile | None = None
+        self.smooth_calendar: SmoothCalendar | None = None
         if task.steps_per_day is not None:
-            self.calendar = CalendarEmbeddings(task.steps_per_day, width, width, std=0.0)
-            if config.profile:
-                self.profile = WeeklyProfile(task.steps_per_day, nodes, steps + task.horizon)
-                self.outlook = nn.Linear(task.horizon, config.transition_width, bias=False)
-                self.reversion = nn.Parameter(torch.arange(1, task.horizon + 1) / (2 * task.horizon))
+            if tables:
+                self.calendar = CalendarEmbeddings(task.steps_per_day, width, width, std=0.0)
+            else:
+                self.smooth_calendar = SmoothCalendar(task.steps_per_day, width)
+
+        self.profile: WeeklyProfile | None = None
+        channels = 0
+        if task.steps_per_day is not None and config.profile:
+            self.profile = WeeklyProfile(
+                task.steps_per_day, nodes, steps + task.horizon, half_life=config.half_life, median=config.median
+            )
+            channels = self.profile.channels
+            self.outlook = nn.Linear(channels * task.horizon, config.transition_width, bias=False)
+            self.reversion = nn.Parameter(torch.arange(1, task.horizon + 1) / (2 * task.horizon))
 
         self.dictionary = PhaseDictionary(task, config) if config.dictionary else None
         # A constant feature stands in for the bias, whose gradient would be one more pass over (B, N, P, 2E).
-        features = 3 + (self.profile is not None) + config.dictionary * config.atom_width
-        self.lift = nn.Linear(features, 2 * width, bias=False)
-        self.node_embedding = nn.Parameter(EMBEDDING_STD * torch.randn(nodes, 1, width))
+        self.lift = nn.Linear(3 + channels + config.dictionary * config.atom_width, 2 * width, bias=False)
+        self.node_embedding = nn.Parameter(EMBEDDING_STD * torch.randn(nodes, 1, width)) if tables else None
         self.step_embedding = nn.Parameter(EMBEDDING_STD * torch.randn(steps, width))
 
         self.attention: KroneckerAttention | None = None
         if config.attention:
-            if mask is None and config.graph != "none":
+            if mask is None and config.needs_mask:
                 raise ValueError(f"graph={config.graph!r} needs a mask: give one, or use build_model")
             self.attention = KroneckerAttention(
                 width,
@@ -110,6 +104,7 @@ class Weaver(Forecaster):
                 bias=False,
             )
             nn.init.zeros_(self.attention.out_proj.weight)
+            self.node_dropout = Dropout(config.node_dropout)
             self.step_code = nn.Parameter(CODE_STD * torch.randn(steps, config.code_width))
             self.node_code = nn.Parameter(CODE_STD * torch.randn(nodes, config.code_width))
 
@@ -117,7 +112,7 @@ class Weaver(Forecaster):
         self.blocks = nn.Sequential(
             *(GatedBlock(config.transition_width, config.dropout) for _ in range(config.transition_blocks))
         )
-        self.readout = nn.Linear(config.transition_width, task.horizon)
+        self.readout = nn.Linear(config.transition_width, (1 + config.gates * channels) * task.horizon)
         nn.init.zeros_(self.readout.weight)
         nn.init.zeros_(self.readout.bias)
 
@@ -132,14 +127,19 @@ class Weaver(Forecaster):
         history, seen, profile = self._node_inputs(readings, observed, time_of_day, weekday, first_row)
         state = self._lift(history, seen, profile, time_of_day, weekday)
         if self.attention is not None:
-            state = state + self.attention(state.transpose(1, 2), self.step_code, self.node_code).transpose(1, 2)
+            visible = self._for_attention(state)
+            state = state + self.attention(visible, self.step_code, self.node_code).transpose(1, 2)
         hidden = self.flatten(state.flatten(2))
-        start = _last_observed(history, seen)
-        if profile is not None:
-            usual_change = profile[..., self.task.history :] - start  # (B, N, Q)
-            hidden = hidden + self.outlook(usual_change)
-            start = start + self.reversion * usual_change
-        return (start + self.readout(self.blocks(hidden))).transpose(1, 2)
+        last = _last_observed(history, seen)
+        if profile is None:
+            return (last + self.readout(self.blocks(hidden))).transpose(1, 2)
+        usual_change = profile[..., self.task.history :] - last[..., None]  # (B, N, channels, Q)
+        hidden = hidden + self.outlook(usual_change.flatten(2))
+        outputs = self.readout(self.blocks(hidden)).unflatten(-1, (-1, self.task.horizon))
+        pull = self.reversion / usual_change.shape[2]
+        if self.config.gates:
+            pull = pull + outputs[:, :, 1:]
+        return (last + (pull * usual_change).sum(2) + outputs[:, :, 0]).transpose(1, 2)
 
     @torch.no_grad()
     def explain(
@@ -156,7 +156,7 @@ class Weaver(Forecaster):
         use = None if self.dictionary is None else self.dictionary.weights(history)
         if self.attention is None:
             return Explanation(None, None, 0.0, use)
-        state = self._lift(history, seen, profile, time_of_day, weekday).transpose(1, 2)
+        state = self._for_attention(self._lift(history, seen, profile, time_of_day, weekday))
         temporal, spatial = self.attention.factor_maps(state, self.step_code, self.node_code, nodes=sensors)
         return Explanation(temporal, spatial, self.attention.output_scale(self.task.history, self.task.num_nodes), use)
 
@@ -168,21 +168,26 @@ class Weaver(Forecaster):
         weekday: Tensor | None,
         first_row: Tensor | None,
     ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Readings with their gaps filled and the observed flags, both (B, N, P), and the profile (B, N, P + Q)."""
+        """Readings with their gaps filled and the observed flags, both (B, N, P); the profile (B, N, C, P + Q)."""
         seen = self._check_window(readings, observed, time_of_day, weekday).transpose(1, 2).contiguous()
         history = readings.transpose(1, 2).contiguous()
+        if self.training:
+            seen = hide_readings(seen, self.config.hidden_inputs)
         if self.profile is None:
             return torch.where(seen, history, 0.0), seen, None
-        profile = self.profile(time_of_day, weekday, first_row).transpose(1, 2).contiguous()
-        return torch.where(seen, history, profile[..., : self.task.history]), seen, profile
+        profile = self.profile(time_of_day, weekday, first_row).transpose(1, 3).contiguous()
+        if self.training:
+            profile = swap_profiles(profile, self.config.swapped_profiles)
+        return torch.where(seen, history, profile[:, :, 0, : self.task.history]), seen, profile
 
     def _lift(
         self, history: Tensor, seen: Tensor, profile: Tensor | None, time_of_day: Tensor | None, weekday: Tensor | None
     ) -> Tensor:
         """The state (B, N, P, E)."""
+        steps = self.task.history
         columns = [history, seen.to(history.dtype), torch.ones_like(history)]
         if profile is not None:
-            columns.append(history - profile[..., : self.task.history])
+            columns += [history - usual for usual in profile[..., :steps].unbind(2)]
         features = torch.stack(columns, dim=-1)
         if self.dictionary is not None:
             phases = self.dictionary(history)
@@ -191,9 +196,21 @@ class Weaver(Forecaster):
         state = value * gate.sigmoid()
         when: Tensor = self.step_embedding
         if self.calendar is not None:
-            clock, day = self.calendar(time_of_day, weekday, self.task.history)
+            clock, day = self.calendar(time_of_day, weekday, steps)
             when = (when + clock + day)[:, None]
-        return state + self.node_embedding.to(state.dtype) + when.to(state.dtype)
+        if self.smooth_calendar is not None:
+            when = (when + self.smooth_calendar(time_of_day, weekday, steps))[:, None]
+        if self.node_embedding is not None:
+            state = state + self.node_embedding.to(state.dtype)
+        return state + when.to(state.dtype)
+
+    def _for_attention(self, state: Tensor) -> Tensor:
+        """(B, N, P, E) -> a view (B, P, N, E), with each node's P x E normalised, or in training perhaps dropped."""
+        factor = state.new_ones(*state.shape[:2], 1, 1)
+        if self.config.attention_norm:
+            size = torch.linalg.vector_norm(state, dim=(2, 3), keepdim=True)
+            factor = STATE_RMS * (state.shape[2] * state.shape[3]) ** 0.5 / (size + 1e-6)
+        return (state * self.node_dropout(factor.to(state.dtype))).transpose(1, 2)
 
 
 def _last_observed(history: Tensor, seen: Tensor) -> Tensor:

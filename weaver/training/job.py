@@ -19,9 +19,10 @@ from weaver.training.windows import count_targets
 
 # A default batch holds at most this many (step, sensor) positions, which keeps its activations to a few GB.
 POSITIONS_PER_BATCH = {"weaver": 400_000, "ieeaformer": 100_000}
-LEAST_STEPS = 300  # a very short series gets more epochs by default, until the optimiser has taken this many steps
+# A short series gets more epochs by default, until the optimiser has taken this many steps.
+LEAST_STEPS = {"weaver": 2000, "ieeaformer": 300}
 # Compiling pays from about this many positions in all, where each step's overhead counts as STEP_POSITIONS more.
-COMPILE_POSITIONS, STEP_POSITIONS = 200_000_000, 12_000
+COMPILE_POSITIONS, STEP_POSITIONS = 150_000_000, 12_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,14 +110,14 @@ def _decided(
     positions = run.history * len(series.sensors)
     batch_size = recipe.batch_size
     if "batch_size" not in settings.given:
-        batch_size = min(batch_size, max(POSITIONS_PER_BATCH[run.model] // positions, 1) * processes)
+        batch_size = min(max(batch_size, processes), max(POSITIONS_PER_BATCH[run.model] // positions, 1) * processes)
     batch_size = min(batch_size, windows)
     if batch_size < processes:
         raise InputError(f"{processes} processes cannot share a batch of {batch_size} windows; raise --batch-size")
     steps_per_epoch = windows // batch_size
     epochs = recipe.epochs
     if "epochs" not in settings.given:
-        epochs = min(max(epochs, math.ceil(LEAST_STEPS / steps_per_epoch)), 10 * epochs)
+        epochs = min(max(epochs, math.ceil(LEAST_STEPS[run.model] / steps_per_epoch)), 10 * epochs)
     patience = recipe.patience
     if "patience" not in settings.given:
         patience = max(patience, patience * epochs // recipe.epochs)

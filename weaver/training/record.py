@@ -13,7 +13,7 @@ from weaver.errors import InputError
 from weaver.training.folder import RECORD, holds_run, read_json, write_json
 from weaver.training.statistics import Scaler
 
-FORMAT = 1
+FORMAT = 2  # its Weaver has more settings; `WeaverConfig.from_dict` fills them in for format 1
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,9 @@ class Record:
                 f"{folder} is not a run folder: " + (f"it has no {RECORD}" if folder.is_dir() else "no such folder")
             )
         content = read_json(path)
-        if (version := content.pop("format", None)) != FORMAT:
+        if (version := content.pop("format", None)) not in range(1, FORMAT + 1):
             raise InputError(
-                f"{folder} is a run of format {version}, and this Weaver reads format {FORMAT}; upgrade it"
+                f"{folder} is a run of format {version}, and this Weaver reads formats up to {FORMAT}; upgrade it"
             )
         try:
             record = cls(**{**content, "scaler": Scaler(**content["scaler"])})

@@ -16,7 +16,7 @@ from weaver.models.recipe import RECIPES, Recipe
 from weaver.models.settings import Count, Range
 from weaver.models.settings import Settings as CheckedFields
 
-GRAPH_KINDS = ("none", "correlation", "road")
+GRAPH_KINDS = ("auto", "none", "correlation", "road")
 SIZED_TO_THE_DATA = ("batch_size", "epochs", "patience")  # recipe fields whose default depends on the series
 
 

@@ -64,7 +64,7 @@ class TrainingStep:
             loss.compile(fullgraph=True, dynamic=False)
         self.loss = fabric.setup_module(loss.train())
         self.parameters = list(job.model.parameters())
-        self.optimizer = self.recipe.make_optimizer(job.model)
+        self.optimizer = self.recipe.make_optimizer(job.model, bfloat16=run.precision == "bfloat16")
         self.scheduler = self.recipe.make_scheduler(self.optimizer, job.steps_per_epoch)
 
     def __call__(self, starts: Tensor) -> Tensor:
