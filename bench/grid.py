@@ -4,6 +4,7 @@ import fnmatch
 from collections.abc import Sequence
 
 from bench.jobs import Job, ModelCase, kronecker, masked, over_time, scores
+from bench.targets import SMALLEST
 from weaver.benchmarks.case import Case
 
 BF16, F16 = "bfloat16", "float16"
@@ -96,8 +97,9 @@ LAYERS = [  # each case's op names its layer
     over_time(170, 8),
 ]
 MODELS = [  # IEEAFormer's masks are as dense as six hops on PEMS08 and PEMS07
-    ModelCase("weaver", "train", 2352, 4, compiled=True),
-    ModelCase("weaver", "predict", 207, 32),
+    ModelCase("weaver", "train", 2352, 8, compiled=True),
+    ModelCase("weaver", "train", 2352, 8, compiled=True, mask="dense"),
+    ModelCase("weaver", "predict", 207, 8),
     ModelCase("weaver", "predict", 2352, 1),
     ModelCase("ieeaformer", "train", 170, 16, mask="42pct"),
     ModelCase("ieeaformer", "train", 883, 2, mask="k13"),
@@ -113,13 +115,27 @@ LINEAR = [
 GRID = [
     *(Job("op", case, "headline") for case in OPS["headline"]),
     Job("footprint", kronecker(40_000, 1, heads=1, width=8), "headline"),
-    Job("model", ModelCase("weaver", "train", 207, 32, compiled=True, against_plain=True), "headline"),
+    Job("model", ModelCase("weaver", "train", 207, 8, compiled=True, against_plain=True), "headline"),
     Job("op", kronecker(325, 1), "kronecker", without=()),
     *(Job("op", case, group) for group, cases in OPS.items() if group != "headline" for case in cases),
     *(Job("layer", case, "layers") for case in LAYERS),
     *(Job("model", case, "models") for case in MODELS),
     *(Job("footprint", case, "scaling") for case in LINEAR),
 ]
+
+
+def _has_limits(case: Case) -> bool:
+    """The kinds of case with the highest targets."""
+    sparse = case.mask in ("pems07", "largest") or str(case.mask).startswith("k")
+    kinds = {
+        "kronecker_attention": case.score == "tanimoto" and case.mask is None and case.dtype != F16,
+        "masked_attention": sparse,
+        "attention_over_time": case.steps == 12,
+    }
+    return case.backward and case.nodes >= SMALLEST and kinds.get(case.op, False)
+
+
+GRID += [Job("limit", job.case, "limits") for job in GRID if job.kind == "op" and _has_limits(job.case)]
 
 
 def select(patterns: Sequence[str]) -> list[Job]:

@@ -19,7 +19,7 @@ class ModelCase:
     batch: int
     dtype: str | None = None  # None: what `weaver train` takes on this machine
     compiled: bool = False
-    mask: str | None = None  # IEEAFormer's short range
+    mask: str | None = None  # IEEAFormer's short range; for Weaver, "dense" in place of its neighbour graph
     against_plain: bool = False  # also time the model in eager float32 PyTorch
 
     @property
@@ -30,7 +30,7 @@ class ModelCase:
 
 @dataclass(frozen=True)
 class Job:
-    kind: Literal["op", "layer", "model", "footprint", "sweep"]  # the module of `bench.kinds` that measures it
+    kind: Literal["op", "layer", "model", "footprint", "limit", "sweep"]  # its module in `bench.kinds`
     case: Any  # a ModelCase for a model, otherwise a Case
     group: str
     without: tuple[str, ...] = ("KeOps",)  # peers that take too long to compile for every case

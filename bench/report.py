@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bench import chart, tables
+from bench import chart, limits, tables
 from bench.jobs import ROOT, Row
 from bench.markdown import fill
 from weaver.benchmarks.case import Case
@@ -19,6 +19,7 @@ def write_docs(cpu_rows: list[Row], gpu_rows: list[Row], root: Path = ROOT) -> N
         cpu = f"![Time and peak memory against the number of nodes]({CHART})\n\n{cpu}"
     parts = (
         (performance, "cpu", cpu),
+        (performance, "limits", limits.report(cpu_rows)),
         (performance, "gpu", tables.full_report(gpu_rows) or "Nothing has been measured on a GPU."),
         (root / "README.md", "headline", tables.headline(cpu_rows)),
         (root / ORDER_FILE, "order", backend_order(gpu_rows)),

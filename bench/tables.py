@@ -102,6 +102,7 @@ def _model_columns() -> Columns:
         "case": _name,
         "both sides": lambda row: f"{row['dtype']}, {'compiled' if row['compiled'] else 'eager'}",
         **_comparison(named=False),
+        "against an embedding bag": lambda row: _ratio(row, "sparse_ratio"),
         "against eager float32": lambda row: _ratio(row, "plain_ratio"),
         "outside attention": lambda row: f"{row['outside_attention']:.0%}",
         "target": _targets,

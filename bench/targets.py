@@ -14,6 +14,11 @@ class Target(NamedTuple):
     met: bool
 
 
+def wanted_ratio(row: Row) -> float:
+    """An operator row's first target, which is always a ratio."""
+    return float(targets_of(row)[0].text.removesuffix("x"))
+
+
 def targets_of(row: Row) -> list[Target]:
     if row["kind"] == "footprint":
         unmasked = row["case"]["mask"] is None

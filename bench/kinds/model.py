@@ -21,6 +21,7 @@ from weaver.models import IEEAFormer, IEEAFormerConfig
 from weaver_kernels import SpatialMask, use_backend
 
 PLAIN = "plain"  # the side of the eager float32 model
+SPARSE = "sparse"  # and that of Weaver on PyTorch's best sparse form
 DAYS = 14
 WEIGHT_NOISE = 0.02  # some weights start at zero, which would hide attention from the comparison of forecasts
 
@@ -48,6 +49,8 @@ def measure(job: Job, options: Options) -> Row:
     enter("weaver", OURS, functools.partial(use_backend, "auto"))
     if case.model == "weaver":
         enter("torch backend", PEER, on_torch)
+        if case.mask is None:  # the `torch` backend scores every pair, which nobody would for a sparse graph
+            enter("embedding bag", SPARSE, _on_embedding_bag(case, series, device))
     else:
         enter("SDPA", PEER, functools.partial(operators_replaced, _sdpa))
         enter("dense softmax", PEER, functools.partial(operators_replaced, _dense_softmax))
@@ -62,24 +65,11 @@ def measure(job: Job, options: Options) -> Row:
 
 def _calls(case: ModelCase, series: Any, device: torch.device, settings: dict[str, Any]) -> tuple[Run, Run]:
     """The call to time, and a forecast of one window to compare, on a model that is the same for every contender."""
-    from weaver.training.job import prepare
     from weaver.training.processes import launch
     from weaver.training.scoring import forecaster
-    from weaver.training.settings import Settings
     from weaver.training.step import TrainingStep
 
-    settings = settings | {"model": case.model, "batch_size": case.batch}
-    if case.mask is None:
-        job = prepare(series, Settings.from_dict(settings), device)
-    else:
-        job = prepare(series, Settings.from_dict(settings | {"use_masks": False}), device)
-        config = IEEAFormerConfig()
-        near, similar = (synthetic_mask(name, case.nodes) for name in (case.mask, f"k{config.similar_nodes}"))
-        job = dataclasses.replace(job, model=IEEAFormer(job.model.task, config, short_range=near, long_range=similar))
-    with torch.no_grad():
-        for parameter in job.model.parameters():
-            parameter.add_(torch.randn_like(parameter), alpha=WEIGHT_NOISE)
-
+    job = _job(case, series, device, settings)
     step = TrainingStep(job, launch(device))
     starts = job.batches(0)[0].to(device)
     predict = forecaster(job.model, job.scaler, bfloat16=settings["precision"] == "bfloat16")
@@ -94,6 +84,32 @@ def _calls(case: ModelCase, series: Any, device: torch.device, settings: dict[st
         return (step(starts) if case.task == "train" else predict(step.windows.cut(starts)),)
 
     return run, first_forecast
+
+
+def _job(case: ModelCase, series: Any, device: torch.device, settings: dict[str, Any]) -> Any:
+    from weaver.training.job import prepare
+    from weaver.training.settings import Settings
+
+    settings = settings | {"model": case.model, "batch_size": case.batch}
+    if case.model == "weaver":
+        job = prepare(series, Settings.from_dict(settings | {"graph": "none" if case.mask else "auto"}), device)
+    else:
+        job = prepare(series, Settings.from_dict(settings | {"use_masks": False}), device)
+        config = IEEAFormerConfig()
+        near, similar = (synthetic_mask(str(name), case.nodes) for name in (case.mask, f"k{config.similar_nodes}"))
+        job = dataclasses.replace(job, model=IEEAFormer(job.model.task, config, short_range=near, long_range=similar))
+    with torch.no_grad():
+        for parameter in job.model.parameters():
+            parameter.add_(torch.randn_like(parameter), alpha=WEIGHT_NOISE)
+    return job
+
+
+def _on_embedding_bag(case: ModelCase, series: Any, device: torch.device) -> Callable[[], Any]:
+    model = _job(case, series, device, {}).model.to(device)
+    layer = model.attention
+    scale = layer.output_scale(model.task.history, case.nodes)
+    attention = formulations.kronecker(formulations.bag_spatial(layer.score, layer.mask), layer.score, scale)
+    return functools.partial(operators_replaced, lambda *tensors, **_: attention(*tensors))
 
 
 def _dense_softmax(q: Tensor, k: Tensor, v: Tensor, mask: SpatialMask | None = None) -> Tensor:

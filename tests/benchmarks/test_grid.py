@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import pytest
 
-from bench import grid, results
+from bench import grid, limits, results
 from bench.commands import Command
 from bench.jobs import Job, Options, kronecker, masked, over_time
 from bench.real_masks import problem_for
@@ -146,3 +146,16 @@ def test_a_layer_gives_the_same_results_on_its_peers(case):
 )
 def test_real_masks_have_their_known_density(shared_data, name, nodes, neighbors):
     assert problem_for(masked(nodes, 1, name, steps=1), "cpu").pairs / nodes == pytest.approx(neighbors, abs=1)
+
+
+@pytest.mark.parametrize("case", [kronecker(9, 1, heads=2), masked(9, 1, "k3"), over_time(3, 2)], ids=lambda c: c.op)
+def test_limits_are_timed_beside_weaver(case):
+    row = measure_job(Job("limit", case, "limits"), Options(seconds=0))
+    assert set(row["limits"]) == {"weaver", "traffic", "products"}
+
+
+def test_only_missed_targets_are_set_against_their_limits():
+    missed, met = made_up_row(kronecker(207, 1), 2), made_up_row(kronecker(325, 1), 3)
+    times = {name: {"ms": ms} for name, ms in (("weaver", 20), ("products", 18), ("traffic", 1))}
+    lines = limits.report([missed, met, {"name": f"limit-{missed['name']}", "kind": "limit", "limits": times}])
+    assert lines.splitlines()[2:] == [f"| `{missed['name']}` | 80% | 50% | 90% | 5% |"]

@@ -27,7 +27,7 @@ def describe(device: torch.device) -> dict[str, Any]:
     for package in ("triton",) * (device.type == "cuda") + ("torch-geometric", "pykeops"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
-    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{_processor()}, {cpu.describe()}"
+    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{processor()}, {cpu.describe()}"
     return {"device": device.type, "hardware": hardware, "versions": versions}
 
 
@@ -90,7 +90,7 @@ def _best(call: Callable[[], object], device: torch.device) -> float:
     return min(seconds_per_call(call, device) for _ in range(8))
 
 
-def _processor() -> str:
+def processor() -> str:
     path = Path("/proc/cpuinfo")
     fields = dict(re.findall(r"^(model name|cpu family)\s*: (.+)$", path.read_text() if path.exists() else "", re.M))
     return f"{fields['model name']} (family {fields['cpu family']})" if len(fields) == 2 else platform.machine()
