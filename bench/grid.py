@@ -68,6 +68,7 @@ OPS = {
     "time": [
         over_time(20, 1),
         over_time(170, 16, dtype=BF16),
+        over_time(358, 5, heads=4, width=32),
         over_time(883, 2, steps=24, width=8, dtype=F16),
         over_time(170, 1, steps=96, heads=4, width=64),
     ],
@@ -87,7 +88,7 @@ OPS = {
         scores(1396, 1, heads=3, width=43),
         masked(716, 3, "k7", heads=6, width=24),
         masked(358, 3, "25pct", heads=2, width=64, dtype=BF16),
-        over_time(358, 5, heads=4, width=32),
+        over_time(716, 3, heads=6, width=24),
     ],
 }
 LAYERS = [  # each case's op names its layer
