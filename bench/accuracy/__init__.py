@@ -1,0 +1,1 @@
+"""The forecast errors in docs/accuracy.md: `python -m bench.accuracy`."""
