@@ -1,4 +1,4 @@
-"""Runs that the first release stored, trained on synthetic data. Never regenerate them: users have runs like these."""
+"""Runs that releases stored, trained on synthetic data. Never regenerate them: users have runs like these."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -14,14 +14,22 @@ from weaver.training.settings import Settings, read_config
 STORED = Path(__file__).with_name("format_1")
 
 
-@pytest.mark.parametrize("model", ["weaver", "ieeaformer"])
-def test_a_stored_run_opens_whole_and_forecasts_as_it_did(model):
-    run = load_run(STORED / model, device="cpu")
-    expected = pd.read_csv(STORED / f"{model}-forecast.csv", index_col=0, parse_dates=True)
-    forecast = run.predict(STORED / "latest.csv")
+def assert_forecasts_as_it_did(run):
+    expected = pd.read_csv(f"{run.folder}-forecast.csv", index_col=0, parse_dates=True)
+    forecast = run.predict(run.folder.with_name("latest.csv"))
     assert forecast.index.tolist() == expected.index.tolist()
     assert forecast.columns.tolist() == expected.columns.tolist()
     assert forecast.to_numpy() == pytest.approx(expected.to_numpy(), rel=1e-5)
+
+
+def test_a_run_of_format_2_forecasts_as_it_did():
+    assert_forecasts_as_it_did(load_run(STORED.with_name("format_2") / "weaver", device="cpu"))
+
+
+@pytest.mark.parametrize("model", ["weaver", "ieeaformer"])
+def test_a_stored_run_opens_whole_and_forecasts_as_it_did(model):
+    run = load_run(STORED / model, device="cpu")
+    assert_forecasts_as_it_did(run)
 
     scores = run.evaluate(STORED / "latest.csv")
     assert scores["mae"] == pytest.approx(run.metrics["test"]["mae"], rel=1e-5)
