@@ -7,7 +7,7 @@ from torch.nn import functional as F
 LEVELS = 256
 
 
-@torch.library.custom_op("weaver_models::random_levels", mutates_args=(), tags=torch.Tag.nondeterministic_seeded)
+@torch.library.custom_op("weaver_models::random_levels", mutates_args=(), tags=[torch.Tag.nondeterministic_seeded])
 def random_levels(like: Tensor) -> Tensor:
     """Uniform uint8 values in the shape of `like`. An op, so that compiled code draws the same ones.
 
