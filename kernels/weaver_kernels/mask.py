@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -17,7 +17,7 @@ _BITS_FROM_DENSITY = 1 / 64  # from here on the bit matrices are about as small 
 class Edges(NamedTuple):
     """The allowed (query, key) pairs, by rows and by columns. All are int32, and sorted within a row or column."""
 
-    row_offsets: Tensor  # (N+1,) where each query's keys start in `keys`
+    row_offsets: Tensor  # (M+1,) where each query's keys start in `keys`
     column_offsets: Tensor  # (N+1,) where each key's queries start in `queries`
     keys: Tensor  # (E,)
     queries: Tensor  # (E,)
@@ -26,50 +26,49 @@ class Edges(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SpatialMask:
-    """The allowed pairs among N nodes, shared by every batch, step and head.
+    """The allowed pairs of M queries and N keys, shared by every batch, step and head.
 
     Build one with `from_dense`, `from_edge_index` or `from_neighbors`; the kernels trust what those have checked.
     """
 
-    num_nodes: int
+    num_queries: int
+    num_nodes: int  # the keys
     _index: Tensor  # the parts of `Edges`, end to end
-    _bits: Tensor  # see `bits`; flat, so that compiled code does not depend on its shape
+    # Empty if the mask is sparse. Else int32 (M, words_for(N)), where bit j of row i allows (i, j), and then its
+    # transpose (N, words_for(M)); flat, so that compiled code does not depend on its shape.
+    _bits: Tensor
 
     @classmethod
     def from_dense(cls, allowed: Tensor) -> SpatialMask:
-        """From bool (N,N), where `allowed[i, j]` lets i attend to j, as in `scaled_dot_product_attention`."""
+        """From bool (M,N), where `allowed[i, j]` lets i attend to j, as in `scaled_dot_product_attention`."""
         if not isinstance(allowed, Tensor) or allowed.dtype != torch.bool:
             raise TypeError(f"allowed must be a bool tensor, not {getattr(allowed, 'dtype', type(allowed).__name__)}")
-        if allowed.dim() != 2 or allowed.shape[0] != allowed.shape[1]:
-            raise ValueError(f"allowed must have shape (N, N), not {tuple(allowed.shape)}")
+        if allowed.dim() != 2:
+            raise ValueError(f"allowed must have shape (M, N), not {tuple(allowed.shape)}")
         queries, keys = allowed.nonzero().unbind(1)
-        return cls._from_pairs(queries, keys, len(allowed))
+        return cls._from_pairs(queries, keys, *allowed.shape)
 
     @classmethod
-    def from_edge_index(cls, edge_index: Tensor, num_nodes: int) -> SpatialMask:
-        """From int (2,E), as in PyTorch Geometric: the target in row 1 attends to the source in row 0."""
-        try:
-            num_nodes = operator.index(num_nodes)
-        except TypeError:
-            raise TypeError(f"num_nodes must be an integer, not {type(num_nodes).__name__}") from None
-        if not 0 <= num_nodes < _INDEX_LIMIT:
-            raise ValueError(f"num_nodes must be from 0 to {_INDEX_LIMIT - 1}, not {num_nodes}")
-        edge_index = _integer_matrix("edge_index", edge_index)
-        if len(edge_index) != 2:
-            raise ValueError(f"edge_index must have shape (2, E), not {tuple(edge_index.shape)}")
-        _check_range("edge_index", edge_index, 0, num_nodes)
-        return cls._from_pairs(edge_index[1], edge_index[0], num_nodes)
+    def from_edge_index(cls, edge_index: Tensor, num_nodes: int, num_queries: int | None = None) -> SpatialMask:
+        """From int (2,E), as in PyTorch Geometric: the target in row 1 attends to the source in row 0.
+
+        There are `num_nodes` sources, and as many targets unless `num_queries` is given.
+        """
+        num_nodes = _count("num_nodes", num_nodes)
+        num_queries = num_nodes if num_queries is None else _count("num_queries", num_queries)
+        return cls._from_pairs(*_pairs(edge_index, num_queries, num_nodes), num_queries, num_nodes)
 
     @classmethod
-    def from_neighbors(cls, index: Tensor) -> SpatialMask:
-        """From int (N,K), whose row i lists the nodes that i attends to; -1 pads a short row."""
+    def from_neighbors(cls, index: Tensor, num_nodes: int | None = None) -> SpatialMask:
+        """From int (M,K), whose row i lists the nodes that i attends to; -1 pads a short row. N is M by default."""
         index = _integer_matrix("index", index)
-        _check_range("index", index, -1, len(index))
+        num_nodes = len(index) if num_nodes is None else _count("num_nodes", num_nodes)
+        _check_range("index", index, -1, num_nodes)
         listed = index >= 0
-        return cls._from_pairs(listed.nonzero()[:, 0], index[listed], len(index))
+        return cls._from_pairs(listed.nonzero()[:, 0], index[listed], len(index), num_nodes)
 
     @classmethod
-    def _from_pairs(cls, queries: Tensor, keys: Tensor, num_nodes: int) -> SpatialMask:
+    def _from_pairs(cls, queries: Tensor, keys: Tensor, num_queries: int, num_nodes: int) -> SpatialMask:
         # A mask first built during inference must still be fit to save for a later backward pass.
         with torch.inference_mode(False):
             pairs = torch.unique(queries * num_nodes + keys)  # sorted by query, then key
@@ -77,19 +76,19 @@ class SpatialMask:
                 raise ValueError(f"a mask may allow at most {_INDEX_LIMIT} pairs, not {len(pairs)}")
             queries, keys = pairs // num_nodes, pairs % num_nodes
             keys_by_column, positions = keys.sort(stable=True)
-            nodes = torch.arange(num_nodes + 1, device=pairs.device)
-            offsets = torch.searchsorted(queries, nodes), torch.searchsorted(keys_by_column, nodes)
+            offsets = _offsets(queries, num_queries), _offsets(keys_by_column, num_nodes)
             index = torch.cat([part.int() for part in Edges(*offsets, keys, queries[positions], positions)])
-            if len(pairs) >= _BITS_FROM_DENSITY * num_nodes**2:
-                bits = torch.cat([_bit_rows(queries, keys, num_nodes), _bit_rows(keys, queries, num_nodes)])
+            if len(pairs) >= _BITS_FROM_DENSITY * num_queries * num_nodes:
+                by_query = _bit_rows(queries, keys, num_queries, num_nodes)
+                bits = torch.cat([by_query, _bit_rows(keys, queries, num_nodes, num_queries)])
             else:
                 bits = index.new_empty(0)
-        return cls(num_nodes=num_nodes, _index=index, _bits=bits)
+        return cls(num_queries=num_queries, num_nodes=num_nodes, _index=index, _bits=bits)
 
     @property
     def num_edges(self) -> int:
         """How many pairs are allowed."""
-        return (self._index.shape[0] - 2 * (self.num_nodes + 1)) // 3
+        return (self._index.shape[0] - self.num_queries - self.num_nodes - 2) // 3
 
     @property
     def device(self) -> torch.device:
@@ -97,34 +96,73 @@ class SpatialMask:
 
     def edges(self) -> Edges:
         """Views of the index, for kernels. They must not be written to."""
-        return Edges(*self._index.split([self.num_nodes + 1] * 2 + [self.num_edges] * 3))
-
-    def bits(self) -> Tensor | None:
-        """For kernels, int32 (2, N, ceil(N/32)): bit j of row i allows (i, j); then its transpose. None if sparse."""
-        return self._bits.view(2, self.num_nodes, -1) if self._bits.numel() else None
+        return Edges(*self._index.split([self.num_queries + 1, self.num_nodes + 1] + [self.num_edges] * 3))
 
     def to(self, device: torch.device | str | int) -> SpatialMask:
         """The same mask on another device."""
         device = torch.device(device)
         with torch.inference_mode(False):
-            return SpatialMask(num_nodes=self.num_nodes, _index=self._index.to(device), _bits=self._bits.to(device))
+            return replace(self, _index=self._index.to(device), _bits=self._bits.to(device))
 
     def to_edge_index(self) -> Tensor:
-        """int64 (2,E), the inverse of `from_edge_index`."""
+        """int64 (2,E), the inverse of `from_edge_index`, sorted by target and then by source."""
         edges = self.edges()
-        return torch.stack([edges.keys[edges.positions], edges.queries]).long()
+        targets = torch.zeros_like(edges.queries).scatter(0, edges.positions.long(), edges.queries)
+        return torch.stack([edges.keys, targets]).long()
+
+    def edge_order(self, edge_index: Tensor) -> Tensor:
+        """int64 (E,), such that `values[order]` is in the mask's order if `values` follows that `edge_index`."""
+        queries, keys = _pairs(edge_index, self.num_queries, self.num_nodes)
+        pairs, order = (queries * self.num_nodes + keys).sort()
+        repeated = pairs[1:][pairs[1:] == pairs[:-1]]
+        if len(repeated):
+            target, source = divmod(int(repeated[0]), self.num_nodes)
+            raise ValueError(f"edge_index repeats the edge from {source} to {target}, which a mask holds only once")
+        if not torch.equal(edge_index[:, order].long(), self.to_edge_index()):
+            raise ValueError("edge_index does not hold the same edges as the mask")
+        return order
 
     def to_dense(self) -> Tensor:
-        """bool (N,N), the inverse of `from_dense`."""
+        """bool (M,N), the inverse of `from_dense`."""
         keys, queries = self.to_edge_index().unbind()
-        allowed = torch.zeros(self.num_nodes, self.num_nodes, dtype=torch.bool, device=self.device)
+        allowed = torch.zeros(self.num_queries, self.num_nodes, dtype=torch.bool, device=self.device)
         return allowed.index_put_((queries, keys), allowed.new_ones(()))
 
     def __repr__(self) -> str:
-        return f"SpatialMask(num_nodes={self.num_nodes}, num_edges={self.num_edges}, device='{self.device}')"
+        queries = "" if self.num_queries == self.num_nodes else f"num_queries={self.num_queries}, "
+        return f"SpatialMask({queries}num_nodes={self.num_nodes}, num_edges={self.num_edges}, device='{self.device}')"
 
 
 torch.export.register_dataclass(SpatialMask, serialized_type_name="weaver.SpatialMask")
+
+
+def words_for(nodes: int) -> int:
+    """The length of a row of that many bits."""
+    return -(-nodes // _WORD_BITS)
+
+
+def _count(name: str, value: int) -> int:
+    try:
+        value = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}") from None
+    if not 0 <= value < _INDEX_LIMIT:
+        raise ValueError(f"{name} must be from 0 to {_INDEX_LIMIT - 1}, not {value}")
+    return value
+
+
+def _pairs(edge_index: Tensor, num_queries: int, num_nodes: int) -> tuple[Tensor, Tensor]:
+    """The checked queries and keys."""
+    edge_index = _integer_matrix("edge_index", edge_index)
+    if len(edge_index) != 2:
+        raise ValueError(f"edge_index must have shape (2, E), not {tuple(edge_index.shape)}")
+    _check_range("edge_index", edge_index[0], 0, num_nodes)
+    _check_range("edge_index", edge_index[1], 0, num_queries)
+    return edge_index[1], edge_index[0]
+
+
+def _offsets(nodes: Tensor, count: int) -> Tensor:
+    return torch.searchsorted(nodes, torch.arange(count + 1, device=nodes.device))
 
 
 def _integer_matrix(name: str, value: Tensor) -> Tensor:
@@ -141,8 +179,8 @@ def _check_range(name: str, nodes: Tensor, lowest: int, num_nodes: int) -> None:
         raise ValueError(f"{name} holds {int(outside[0])}, but the {num_nodes} nodes are numbered from 0")
 
 
-def _bit_rows(rows: Tensor, columns: Tensor, num_nodes: int) -> Tensor:
-    words = -(-num_nodes // _WORD_BITS)
-    bits = rows.new_zeros(num_nodes * words)
+def _bit_rows(rows: Tensor, columns: Tensor, row_count: int, column_count: int) -> Tensor:
+    words = words_for(column_count)
+    bits = rows.new_zeros(row_count * words)
     bits.index_add_(0, rows * words + columns // _WORD_BITS, 1 << (columns % _WORD_BITS))
     return bits.int()

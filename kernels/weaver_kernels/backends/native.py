@@ -1,4 +1,4 @@
-"""The boundary to the compiled libraries: finding them, and writing `WeaverProblem` of csrc/common/problem.h."""
+"""The boundary to the compiled libraries: finding them, and writing the structs of csrc/common/problem.h."""
 
 import ctypes
 import struct
@@ -7,17 +7,16 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from weaver_kernels.backends.interface import Attention, Gradients, Outputs, Scores
-from weaver_kernels.mask import SpatialMask
+from weaver_kernels.backends.interface import Call, Tensors
+from weaver_kernels.mask import words_for
+from weaver_kernels.plain import dropout
 from weaver_kernels.plain.scores import SCORES
 
 LIBRARY_FOLDER = Path(__file__).parents[1] / "lib"
 
-_ATTENTION_FORWARD, _ATTENTION_BACKWARD, _SCORES_FORWARD, _SCORES_BACKWARD = range(4)
 _DTYPES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2}
-_PROBLEM = struct.Struct("=12q2d3Q8Q48Q")  # kinds and sizes, scalars, float32 buffers, the mask, eight tensors
-_NO_MASK = (0,) * 8
-_NO_TENSOR = (0,) * 6
+_PROBLEM = struct.Struct("=16q4d2q10q4q72q24q")  # sizes, scalars, two buffers, mask, present, 12 tensors, 4 of pairs
+_ADDRESSES = struct.Struct(f"={len(Tensors._fields)}Q")
 
 
 def load_library(name: str) -> ctypes.CDLL | str:
@@ -27,67 +26,49 @@ def load_library(name: str) -> ctypes.CDLL | str:
         note = LIBRARY_FOLDER / f"{name}.txt"  # left by the build
         return f"its library was not built ({note.read_text().strip() if note.exists() else 'not installed with pip'})"
     try:
-        return ctypes.CDLL(str(path))
+        loaded = ctypes.CDLL(str(path))
     except OSError as error:
         return f"its library does not load ({error})"
+    interface_bytes = getattr(loaded, "weaver_interface_bytes", None)
+    if interface_bytes is None or interface_bytes() != _PROBLEM.size + _ADDRESSES.size:
+        return "its library was built from other sources than its Python code; install the package again"
+    return loaded
 
 
-def attention_problem(
-    call: Attention, outputs: Outputs, d_out: Tensor | None = None, grads: Gradients | None = None
-) -> bytes:
-    """The forward pass or, given gradients, the backward. The caller keeps the tensors alive."""
-    q, k, v, temporal, mask, score, logit_scale, eps = call
-    batch, slices, steps, keys, heads, width = v.shape
-    gradients: tuple[int, ...]
-    if d_out is None or grads is None:
-        kind, d_temporal, gradients = _ATTENTION_FORWARD, 0, _NO_TENSOR * 4
-    else:
-        kind, d_temporal = _ATTENTION_BACKWARD, grads.temporal.data_ptr()
-        gradients = (*_heads(grads.q), *_heads(grads.k), *_steps(grads.v), *_steps(d_out))
+def problem(call: Call, *, backward: bool) -> bytes:
+    """`WeaverProblem`, with null pointers."""
+    x = call.layouts
+    batch, slices, queries, heads, depth = x.q.shape
+    keys = x.k.shape[2]
+    steps, width = (1, 0) if x.v is None else (x.v.shape[2], x.v.shape[5])
+    out_steps, temporal_depth = (steps, 0) if x.q_t is None else (x.q_t.shape[2], x.q_t.shape[4])
+    over_steps = call.op == "kronecker_attention"
+    words = (0, 0) if x.mask_bits is None else (words_for(keys), words_for(queries))
+    vectors = x.q, x.k, x.v, x.q_t, x.k_t, x.out, x.d_out, x.d_q, x.d_k, x.d_v, x.d_q_t, x.d_k_t
     return _PROBLEM.pack(
-        *(kind, _DTYPES[q.dtype], SCORES.index(score), batch, slices, heads, q.shape[2], keys),
-        *(steps, steps if temporal is None else temporal.shape[2], q.shape[4], width, logit_scale, eps),
-        *(0 if temporal is None else temporal.data_ptr(), d_temporal, outputs.log_sum_exp.data_ptr()),
-        *_mask(mask),
-        *(*_heads(q), *_heads(k), *_steps(v), *(_steps(outputs.out) if outputs.out.dim() == 6 else _NO_TENSOR)),
-        *gradients,
+        *(2 * (x.v is None) + backward, _DTYPES[x.q.dtype], SCORES.index(call.score)),
+        *(batch, slices, heads, queries, keys, steps, out_steps, depth, width, temporal_depth),
+        *(call.causal and over_steps, call.causal and not over_steps, dropout.threshold(call.dropout)),
+        *(call.logit_scale, call.out_scale, call.eps, 1 / (1 - call.dropout), 0, 0),
+        *(-1 if call.edges is None else call.edges, 0, 0, 0, 0, 0, *words, 0, 0),
+        *(0, *((0, 0, 0) if x.present is None else x.present.stride())),
+        *(field for tensor in vectors for field in (0, *_vector_strides(tensor))),
+        *(field for pairs in (x.bias, x.weights, x.d_weights, x.d_bias) for field in (0, *_strides(pairs))),
     )
 
 
-def scores_problem(call: Scores, scores: Tensor, grads: tuple[Tensor, Tensor] | None = None) -> bytes:
-    """The forward pass into `scores` or, given (d_q, d_k), the backward pass from the gradient in `scores`."""
-    q, k, eps = call
-    batch, slices, queries, depth = q.shape
-    if grads is None:
-        kind, results = _SCORES_FORWARD, _rows(scores) + _NO_TENSOR * 4
-    else:
-        kind, results = _SCORES_BACKWARD, (*_NO_TENSOR, *_rows(grads[0]), *_rows(grads[1]), *_NO_TENSOR, *_rows(scores))
-    return _PROBLEM.pack(
-        *(kind, _DTYPES[q.dtype], SCORES.index("tanimoto"), batch, slices, 1, queries, k.shape[2]),
-        *(1, 1, depth, 0, 1.0, eps, 0, 0, 0),
-        *(*_NO_MASK, *_rows(q), *_rows(k), *_NO_TENSOR, *results),
-    )
+def addresses(tensors: Tensors) -> bytes:
+    """`WeaverAddresses`. The caller keeps the tensors alive."""
+    return _ADDRESSES.pack(*[0 if x is None else x.data_ptr() for x in tensors])
 
 
-def _steps(x: Tensor) -> tuple[int, ...]:
-    return x.data_ptr(), *x.stride()[:5]
+def _strides(x: Tensor | None) -> tuple[int, ...]:
+    return (0,) * 5 if x is None else x.stride()[:5]
 
 
-def _heads(x: Tensor) -> tuple[int, ...]:
+def _vector_strides(x: Tensor | None) -> tuple[int, ...]:
+    """Of batch, slice, step, node and head."""
+    if x is None or x.dim() == 6:
+        return _strides(x)
     batch, slices, node, head, _ = x.stride()
-    return x.data_ptr(), batch, slices, 0, node, head
-
-
-def _rows(x: Tensor) -> tuple[int, ...]:
-    batch, slices, node, _ = x.stride()
-    return x.data_ptr(), batch, slices, 0, node, 0
-
-
-def _mask(mask: SpatialMask | None) -> tuple[int, ...]:
-    if mask is None:
-        return _NO_MASK
-    # The addresses of `mask.edges()`, without the cost of making five views.
-    edges, start, offsets_bytes = mask.num_edges, mask._index.data_ptr(), 4 * (mask.num_nodes + 1)
-    keys = start + 2 * offsets_bytes
-    parts = start, start + offsets_bytes, keys, keys + 4 * edges, keys + 8 * edges
-    return edges, *parts, mask._bits.numel() // (2 * mask.num_nodes), mask._bits.data_ptr()
+    return batch, slices, 0, node, head
