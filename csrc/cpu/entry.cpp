@@ -35,9 +35,10 @@ WEAVER_EXPORT int weaver_cpu_has_openmp() {
 #endif
 }
 
-// Returns 0, or 1 if scratch memory could not be had. The problem's bytes need no alignment.
-WEAVER_EXPORT int weaver_cpu_run(const void* bytes, int level, int threads) {
-  WeaverProblem problem;
-  __builtin_memcpy(&problem, bytes, sizeof problem);
+WEAVER_EXPORT int64_t weaver_interface_bytes() { return WEAVER_INTERFACE_BYTES; }
+
+// Returns 0, or 1 if scratch memory could not be had.
+WEAVER_EXPORT int weaver_cpu_run(const void* planned, const void* addresses, int level, int threads) {
+  const WeaverProblem problem = weaver_bind(planned, addresses);
   return kLevels[level](&problem, threads);
 }

@@ -6,8 +6,9 @@
 #include <omp.h>
 #endif
 
-#include "brief.h"
 #include "gathered.h"
+#include "short.h"
+#include "temporal.h"
 #include "tiled.h"
 
 namespace {
@@ -22,13 +23,14 @@ void run_slice(const Slice& slice) {
 
   pack_side<score>(slice, shared.query, plan.q, queries);
   pack_side<score>(slice, shared.key, plan.k, keys);
+  if (plan.temporal) compute_temporal_factor<score>(slice);
   if (!plan.scores_only) pack_values(slice, keys);
   if (kHasPairs && plan.paired) pair_keys(slice, keys);
   if (plan.pass == kAttentionBackward)
     for_blocks(queries, plan.stage_nodes, [&](Range block) {
       read_nodes(slice, shared.d_out.from(block.begin), plan.d_out, block, plan.out_steps, plan.width);
     });
-  if (plan.backward && plan.temporal) clear(own_d_temporal(slice).data, plan.out_steps * shared.d_temporal.stride);
+  if (plan.backward && plan.temporal) clear(own_d_temporal(slice).data, plan.steps * shared.d_temporal.stride);
   slice.team.wait();
 
   if (plan.scores_only) plan.backward ? scores_backward(slice) : scores_forward(slice);
@@ -40,7 +42,7 @@ void run_slice(const Slice& slice) {
     unpack_side_gradient<score>(slice, plan.d_k, shared.key, shared.key.d_rows.from(keys.begin), keys);
     if (!plan.scores_only) unpack_value_gradients(slice, shared.d_u.from(keys.begin), keys);
   }
-  if (plan.backward && plan.temporal) unpack_temporal_gradient(slice);
+  if (plan.backward && plan.temporal) differentiate_temporal_factor<score>(slice);
   slice.team.wait();
 }
 
@@ -62,15 +64,16 @@ void look_ahead_to(const Slice& slice) {
   add(plan.d_v, plan.steps, plan.keys, plan.width);
 }
 
-void run_slices(const Plan& plan, Range indices, Team team, const TeamScratch& shared, const ThreadScratch& local) {
+void run_slices(const Plan& plan, Range indices, Team team, const TeamScratch& shared, const ThreadScratch& local,
+                const StepScratch& steps) {
   static constexpr void (*kByScore[])(const Slice&) = {run_slice<kTanimoto>, run_slice<kSoftmax>, run_slice<kDot>,
                                                        run_slice<kCosine>};
-  if (plan.brief) return run_brief_slices(plan, indices);
+  if (plan.is_short) return run_short_slices(plan, indices);
   Lookahead ahead;
   const auto slice = [&](i64 index) {
     const i64 outer = index / plan.heads;
     return Slice{
-        plan, team, shared, local, &ahead, index, outer / plan.slices, outer % plan.slices, index % plan.heads};
+        plan, team, shared, local, steps, &ahead, index, outer / plan.slices, outer % plan.slices, index % plan.heads};
   };
   const i64 distance = plan.keys * plan.steps < 32 ? 2 : 1;  // a short slice is over before memory answers
   for (i64 index = indices.begin; index < indices.end; ++index) {
@@ -104,12 +107,12 @@ Team all_threads() {
 
 // Each thread takes whole slices. If some are left over and they are large, all threads then share each of them.
 extern "C" int WEAVER_LEVEL_ENTRY(const WeaverProblem* problem, int threads) {
-  const Plan plan(*problem);
+  const Plan plan(*problem), over_steps = plan.over_steps();
   const i64 slices = plan.batch * plan.slices * plan.heads;
   if (slices * (plan.pairs + plan.keys * plan.steps) * (plan.depth + plan.columns) < kWorkWorthThreads) threads = 1;
 
   Arena per_team{nullptr}, per_thread{nullptr};
-  TeamScratch(per_team, plan, threads), ThreadScratch(per_thread, plan);
+  TeamScratch(per_team, plan, threads), ThreadScratch(per_thread, plan), StepScratch(per_thread, over_steps);
   const i64 teams = smaller(threads, slices);
   float* const memory = allocate(teams * per_team.used + threads * per_thread.used);
   if (!memory) return 1;
@@ -125,11 +128,12 @@ extern "C" int WEAVER_LEVEL_ENTRY(const WeaverProblem* problem, int threads) {
     };
     Arena own{memory + teams * per_team.used + all.rank * per_thread.used};
     const ThreadScratch local(own, plan);
+    const StepScratch steps(own, over_steps);
     const i64 alone = plan.shareable() ? slices - slices % all.size : slices;
-    if (all.rank < alone) run_slices(plan, all.share(alone, 1, all.rank), {0, 1}, team_scratch(all.rank), local);
+    if (all.rank < alone) run_slices(plan, all.share(alone, 1, all.rank), {0, 1}, team_scratch(all.rank), local, steps);
     if (alone < slices) {
       all.wait();
-      run_slices(plan, {alone, slices}, all, team_scratch(0), local);
+      run_slices(plan, {alone, slices}, all, team_scratch(0), local, steps);
     }
   }
   free(memory);

@@ -43,6 +43,7 @@ void pack_side(const Slice& slice, const Side& side, const WeaverTensor& x, Rang
 // Adds the part of the gradient that came through the norms. Row 0 of `d_rows` is the first of `nodes`.
 template <WeaverScore score>
 void unpack_side_gradient(const Slice& slice, const WeaverTensor& x, const Side& side, Matrix d_rows, Range nodes) {
+  if (!x.data) return;
   const i64 depth = slice.plan.depth;
   if constexpr (kUsesNorms<score>)
     for (i64 node = nodes.begin; node < nodes.end; ++node)
@@ -56,13 +57,8 @@ void unpack_side_gradient(const Slice& slice, const WeaverTensor& x, const Side&
 // A stage holds a few nodes with one row per step, so that the temporal step is a matrix product.
 WEAVER_INLINE Matrix stage_nodes(Matrix stage, i64 step, i64 width) { return {stage[step], width}; }
 
-WEAVER_INLINE i64 temporal_offset(const Slice& slice) {
-  return (slice.batch * slice.plan.heads + slice.head) * slice.plan.out_steps * slice.plan.steps;
-}
-
-WEAVER_INLINE Matrix temporal_factor(const Slice& slice) {
-  return {const_cast<float*>(slice.plan.temporal) + temporal_offset(slice), slice.plan.steps};
-}
+// (steps, out_steps), as a tile's rows are keys.
+WEAVER_INLINE Matrix temporal_factor(const Slice& slice) { return slice.steps.tile.weights; }
 
 void stage_v(const Slice& slice, Range nodes) {
   const Plan& plan = slice.plan;
@@ -80,8 +76,8 @@ void pack_values(const Slice& slice, Range nodes) {
   if (!plan.temporal) return read_nodes(slice, u.from(nodes.begin), plan.v, nodes, plan.steps, plan.width);
   for_blocks(nodes, plan.stage_nodes, [&](Range block) {
     stage_v(slice, block);
-    multiply<kAsIs>(local.u_stage, temporal_factor(slice), local.v_stage,
-                    {plan.out_steps, block.size() * plan.width, plan.steps});
+    multiply<kTransposed>(local.u_stage, temporal_factor(slice), local.v_stage,
+                          {plan.out_steps, block.size() * plan.width, plan.steps});
     for (i64 node = block.begin; node < block.end; ++node) store(u[node] + padded(plan.columns) - kLanes, Vec{});
     for (i64 step = 0; step < plan.out_steps; ++step)
       copy_rows(u.from(block.begin, step * plan.width), stage_nodes(local.u_stage, step, plan.width), block.size(),
@@ -91,7 +87,7 @@ void pack_values(const Slice& slice, Range nodes) {
 
 // This thread's part of the sum over nodes that is the temporal factor's gradient.
 WEAVER_INLINE Matrix own_d_temporal(const Slice& slice) {
-  return slice.shared.d_temporal.from(slice.team.rank * slice.plan.out_steps);
+  return slice.shared.d_temporal.from(slice.team.rank * slice.plan.steps);
 }
 
 // d_v = temporal^T @ d_u and d_temporal += d_u @ v^T. Row 0 of `d_u` is the first of `nodes`.
@@ -106,27 +102,14 @@ void unpack_value_gradients(const Slice& slice, Matrix d_u, Range nodes) {
       copy_rows(stage_nodes(local.u_stage, step, plan.width), d_u.from(block.begin - nodes.begin, step * plan.width),
                 block.size(), plan.width);
     stage_v(slice, block);
-    transpose(local.v_stage_transposed, local.v_stage, plan.steps, length);
-    multiply<kAsIs>(part, local.u_stage, local.v_stage_transposed, {plan.out_steps, plan.steps, length}, true);
-    multiply<kTransposed>(local.v_stage, temporal_factor(slice), local.u_stage, {plan.steps, length, plan.out_steps});
+    transpose(local.u_stage_transposed, local.u_stage, plan.out_steps, length);
+    multiply<kAsIs>(part, local.v_stage, local.u_stage_transposed, {plan.steps, plan.out_steps, length}, true);
+    multiply<kAsIs>(local.v_stage, temporal_factor(slice), local.u_stage, {plan.steps, length, plan.out_steps});
     for (i64 step = 0; step < plan.steps; ++step)
       slice.visit(plan.d_v, step, [&](auto rows) {
         copy_rows(rows.from(block.begin), stage_nodes(local.v_stage, step, plan.width), block.size(), plan.width);
       });
   });
-}
-
-void unpack_temporal_gradient(const Slice& slice) {
-  const Plan& plan = slice.plan;
-  slice.team.wait();
-  if (slice.team.rank > 0) return;
-  const Matrix parts = slice.shared.d_temporal, total{plan.d_temporal + temporal_offset(slice), plan.steps};
-  for (i64 step = 0; step < plan.out_steps; ++step)
-    for (i64 column = 0; column < plan.steps; column += kLanes) {
-      Vec sum{};
-      for (int rank = 0; rank < slice.team.size; ++rank) sum += load(parts[rank * plan.out_steps + step] + column);
-      store(total[step] + column, sum, plan.steps - column);
-    }
 }
 
 }  // namespace

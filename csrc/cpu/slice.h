@@ -46,7 +46,7 @@ struct Plan : WeaverProblem {
   // Per pair, gathering costs about this many times as much as a tile.
   static constexpr i64 kGatherCost = 3;
 
-  bool scores_only, backward, brief, gathered, paired;
+  bool scores_only, backward, temporal, is_short, gathered, paired;
   i64 columns;                 // of u and out: out_steps * width
   i64 query_block, key_block;  // of a tile, whose rows are keys and whose lanes are queries
   i64 stage_nodes;             // how many nodes pass through the temporal step at once
@@ -61,15 +61,16 @@ struct Plan : WeaverProblem {
       queries = problem.keys, q = problem.k, d_q = problem.d_k;
       keys = problem.queries, k = problem.q, d_k = problem.d_q;
     }
-    brief = !scores_only && score == kSoftmax && !mask.row_offsets && !temporal && steps == 1 && queries == keys &&
-            0 < keys && keys <= kLanes;
-    gathered = mask.row_offsets && (!mask.words || mask.edges * kGatherCost < queries * keys);
+    temporal = temporal_depth > 0;
+    is_short = !scores_only && score == kSoftmax && !mask.row_offsets && !temporal && steps == 1 && queries == keys &&
+               keys <= kLanes && !causal_pairs;
+    gathered = mask.row_offsets && (!mask.key_bits || mask.edges * kGatherCost < queries * keys);
     columns = out_steps * width;
     // Small tiles do not repay the pairing. In few dimensions a gradient's terms cancel, and need all their digits.
     paired = kHasPairs && dtype == kBFloat16 && !gathered && keys >= 32 && depth >= 8;
     query_block = smaller(scores_only ? 128 : 64, padded(queries));
     const i64 tiles = divide_up(keys, scores_only ? 36 : kKeysPerTile);
-    key_block = tiles == 1 ? keys : divide_up(keys, tiles * kMostRows) * kMostRows;
+    key_block = tiles <= 1 ? keys : divide_up(keys, tiles * kMostRows) * kMostRows;
     stage_nodes = larger(1, 256 / larger(1, width));
     pairs = gathered ? mask.edges : double(queries) * keys;
 
@@ -80,6 +81,20 @@ struct Plan : WeaverProblem {
         pairs * ((1 + backward) * (vectors_for(columns) + vectors_for(depth)) + backward * vectors_for(depth));
     const bool stays_in_cache = rows * width < (1 << 20);
     rows_per_work = stays_in_cache && !scores_only && work > 0 ? 1.1 * rows / work : 0;
+  }
+
+  // The temporal factor is a score matrix too, whose nodes are the steps. It is one tile.
+  Plan over_steps() const {
+    WeaverProblem problem{};
+    problem.pass = pass, problem.dtype = dtype, problem.score = score, problem.eps = eps;
+    if (temporal) {
+      problem.queries = out_steps, problem.keys = steps, problem.depth = temporal_depth;
+      problem.causal_pairs = causal_steps, problem.logit_scale = 1 / __builtin_sqrt(temporal_depth);
+      problem.q = q_t, problem.k = k_t, problem.d_q = d_q_t, problem.d_k = d_k_t;
+    }
+    Plan plan(problem);
+    plan.query_block = padded(plan.queries), plan.key_block = plan.keys, plan.paired = false;
+    return plan;
   }
 
   // Softmax then needs nothing saved by the forward pass.
@@ -123,7 +138,7 @@ struct TeamScratch {
   Matrix k_by_columns, k_by_rows;                 // the keys, paired either way
   Matrix u, d_u, d_out;                           // (nodes, columns)
   float *edge_weights, *edge_grads, *edge_terms;  // gathered only
-  Matrix d_temporal;                              // (threads * out_steps, steps): each member's part of the sum
+  Matrix d_temporal;                              // (threads * steps, out_steps): each member's part of the sum
 
   TeamScratch(Arena& arena, const Plan& plan, int threads)
       : query(arena, plan, plan.queries),
@@ -136,7 +151,7 @@ struct TeamScratch {
         edge_weights(arena.floats(plan.gathered * plan.mask.edges)),
         edge_grads(arena.floats(plan.gathered * plan.backward * plan.mask.edges)),
         edge_terms(arena.floats(plan.gathered * (plan.score != kSoftmax) * plan.mask.edges)),
-        d_temporal(arena.matrix(plan.backward * threads * plan.out_steps, plan.steps)) {}
+        d_temporal(arena.matrix(plan.backward * plan.temporal * threads * plan.steps, plan.out_steps)) {}
 };
 
 struct ThreadScratch {
@@ -146,7 +161,8 @@ struct ThreadScratch {
   Matrix out;                             // (query_block, columns)
   Matrix block_rows;                      // (query_block, depth)
   Matrix v_stage, u_stage;                // (steps or out_steps, stage_nodes * width)
-  Matrix v_stage_transposed;
+  Matrix u_stage_transposed;
+  uint32_t* allowed;  // a word for each row of a tile
 
   ThreadScratch(Arena& arena, const Plan& plan)
       : q_transposed(arena.matrix(padded(plan.depth), plan.query_block)),
@@ -158,7 +174,17 @@ struct ThreadScratch {
         block_rows(arena.matrix(plan.query_block, plan.depth)),
         v_stage(arena.matrix(plan.steps, plan.stage_nodes * plan.width)),
         u_stage(arena.matrix(plan.out_steps, plan.stage_nodes * plan.width)),
-        v_stage_transposed(arena.matrix(plan.backward * padded(plan.stage_nodes * plan.width), plan.steps)) {}
+        u_stage_transposed(arena.matrix(plan.backward * padded(plan.stage_nodes * plan.width), plan.out_steps)),
+        allowed((uint32_t*)arena.floats(plan.key_block)) {}
+};
+
+// Each thread works out the temporal factor for itself.
+struct StepScratch {
+  const Plan& plan;
+  TeamScratch sides;
+  ThreadScratch tile;
+
+  StepScratch(Arena& arena, const Plan& plan) : plan(plan), sides(arena, plan, 1), tile(arena, plan) {}
 };
 
 struct Slice {
@@ -166,6 +192,7 @@ struct Slice {
   Team team;
   const TeamScratch& shared;
   const ThreadScratch& local;
+  const StepScratch& steps;
   Lookahead* ahead;
   i64 index, batch, slice, head;
 

@@ -28,12 +28,18 @@ struct Tile {
     WEAVER_INLINE uint32_t operator[](i64 row) const { return words[row * stride] >> shift; }
   };
 
-  WEAVER_INLINE Allowed allowed(i64 lane) const {
+  WEAVER_INLINE Allowed allowed(i64 lane, Range rows) const {
     static constexpr uint32_t kAll = ~0u;
-    const WeaverMask& mask = slice.plan.mask;
-    if (!mask.row_offsets) return {&kAll, 0, 0};
+    const Plan& plan = slice.plan;
+    const WeaverMask& mask = plan.mask;
     const i64 query = queries.begin + lane;
-    return {mask.bits + (slice.plan.keys + keys.begin) * mask.words + query / 32, mask.words, int(query % 32)};
+    Allowed by_mask{&kAll, 0, 0};
+    if (mask.row_offsets)
+      by_mask = {mask.key_bits + keys.begin * mask.key_words + query / 32, mask.key_words, int(query % 32)};
+    if (!plan.causal_pairs) return by_mask;
+    for (i64 row = rows.begin; row < rows.end; ++row)
+      slice.local.allowed[row] = by_mask[row] & ~first_lanes(larger(0, keys.begin + row - query));
+    return {slice.local.allowed, 1, 0};
   }
 
   // Dots become signed scores. Going backward, the scores' gradients in `grads` also become the dots'.
@@ -47,7 +53,7 @@ struct Tile {
       if constexpr (backward) clear((float*)d_key_norms, kLanes * kLanes);
       const float* key_terms = key.terms + keys.begin;
       for (i64 lane = 0; lane < queries.size(); lane += kLanes) {
-        const Allowed bits = allowed(lane);
+        const Allowed bits = allowed(lane, rows);
         const Vec query_term = load(query.terms + queries.begin + lane);
         Vec d_query_norm{};
         for (i64 row = rows.begin; row < rows.end; ++row) {
@@ -76,7 +82,7 @@ struct Tile {
   // One vector of queries' dots become base-2 logits, -inf where masked. Returns the larger of `top` and their maximum.
   WEAVER_INLINE Vec to_logits(i64 lane, Vec top) const {
     const Matrix column = slice.local.weights.from(0, lane);
-    const Allowed bits = allowed(lane);
+    const Allowed bits = allowed(lane, {0, keys.size()});
     const float scale = slice.plan.logit_scale * kLog2E;
     for (i64 row = 0, rows = keys.size(); row < rows; ++row) {
       const Vec logit = where(bits[row], load(column[row]) * scale, splat(-kInfinity));

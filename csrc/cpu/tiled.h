@@ -89,16 +89,17 @@ void tiled_forward(const Slice& slice) {
   });
 }
 
+WEAVER_INLINE void clear_side(const Side& side, Range nodes) {
+  clear(side.d_rows[nodes.begin], nodes.size() * side.d_rows.stride);
+  clear(side.d_norms + nodes.begin, nodes.size());
+}
+
 // One pass gives the gradients of both sides. Each member of the team keeps its own keys and takes every share of the
 // queries in turn, so no two ever add to the same sum, and the order of the sums is fixed.
 template <class F>
 WEAVER_INLINE void for_backward_blocks(const Slice& slice, F f) {
   const Plan& plan = slice.plan;
   const Team team = slice.team;
-  const auto clear_side = [](const Side& side, Range nodes) {
-    clear(side.d_rows[nodes.begin], nodes.size() * side.d_rows.stride);
-    clear(side.d_norms + nodes.begin, nodes.size());
-  };
   const Range keys = team.share(plan.keys);
   clear_side(slice.shared.query, team.share(plan.queries));
   clear_side(slice.shared.key, keys);
@@ -120,13 +121,17 @@ void add_side_gradients(const Tile& tile) {
   const Matrix grads = slice.local.grads, by_rows = slice.local.grads_by_rows;
   const Extent of_d_q{queries.size(), slice.plan.depth, keys.size()},
       of_d_k{keys.size(), slice.plan.depth, queries.size()};
-  if (kHasPairs && slice.plan.paired) {
+  const bool paired = kHasPairs && slice.plan.paired;
+  if (slice.plan.d_q.data && paired) {
     pair_rows(by_rows, grads, keys.size(), queries.size());
     multiply<kTransposed, kPairs>(d_q, by_rows, shared.k_by_rows.from(keys.begin / 2), of_d_q, true, slice.ahead);
+  } else if (slice.plan.d_q.data) {
+    multiply<kTransposed>(d_q, grads, shared.key.rows.from(keys.begin), of_d_q, true, slice.ahead);
+  }
+  if (slice.plan.d_k.data && paired) {
     pair_columns(grads, grads, keys.size(), queries.size());
     multiply<kAsIs, kPairs>(d_k, grads, slice.local.block_rows, of_d_k, true, slice.ahead);
-  } else {
-    multiply<kTransposed>(d_q, grads, shared.key.rows.from(keys.begin), of_d_q, true, slice.ahead);
+  } else if (slice.plan.d_k.data) {
     multiply<kAsIs>(d_k, grads, shared.query.rows.from(queries.begin), of_d_k, true, slice.ahead);
   }
 }

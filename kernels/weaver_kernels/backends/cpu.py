@@ -3,21 +3,21 @@
 import ctypes
 import functools
 import os
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from weaver_kernels.backends import native
-from weaver_kernels.backends.interface import Attention, Gradients, Need, Outputs, Scores
+from weaver_kernels.backends.interface import Call, Passes, Tensors
 
 LEVELS = ("baseline", "avx2", "avx512", "avx512_bf16")  # numbered in this order in csrc/cpu/entry.cpp
 LEVEL_VARIABLE = "WEAVER_CPU_LEVEL"
 
 
 class Library(NamedTuple):
-    run: Callable[[bytes, int, int], int]  # (problem, level, threads) -> 0, or 1 when out of memory
+    run: Callable[[bytes, bytes, int, int], int]  # (problem, addresses, level, threads) -> 0, or 1 when out of memory
     level: int
     threaded: bool  # built with OpenMP
 
@@ -32,7 +32,7 @@ def library() -> Library | str:
     level = os.environ.get(LEVEL_VARIABLE) or supported[-1]
     if level not in supported:
         return f"{LEVEL_VARIABLE} is {level!r}, but this processor runs only {', '.join(supported)}"
-    loaded.weaver_cpu_run.argtypes = ctypes.c_char_p, ctypes.c_int, ctypes.c_int
+    loaded.weaver_cpu_run.argtypes = ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int, ctypes.c_int
     return Library(loaded.weaver_cpu_run, LEVELS.index(level), bool(loaded.weaver_cpu_has_openmp()))
 
 
@@ -45,35 +45,46 @@ def describe() -> str:
     return f"{LEVELS[loaded.level]}; threads: {threads}"
 
 
-def unavailable(device_type: str) -> str | None:
-    if device_type != "cpu":
-        return f"it takes CPU tensors, not {device_type} ones"
+def unavailable(device: torch.device) -> str | None:
+    if device.type != "cpu":
+        return f"it takes CPU tensors, not {device.type} ones"
     loaded = library()
     return loaded if isinstance(loaded, str) else None
 
 
-def declines(need: Need) -> str | None:
+def declines(call: Call) -> str | None:
+    x = call.layouts
+    if call.dropout or (call.causal and x.q_t is None) or any(t is not None for t in (x.bias, x.present, x.weights)):
+        return "it has no bias, present, causal pairs, dropout or weights"
     return None
 
 
-def attention_forward(call: Attention, outputs: Outputs) -> None:
-    _run(native.attention_problem(call, outputs))
+def configure(call: Call) -> None:
+    """One library serves every call."""
 
 
-def attention_backward(call: Attention, outputs: Outputs, d_out: Tensor, grads: Gradients) -> None:
-    _run(native.attention_problem(call, outputs, d_out, grads))
-
-
-def scores_forward(call: Scores, out: Tensor) -> None:
-    _run(native.scores_problem(call, out))
-
-
-def scores_backward(call: Scores, d_out: Tensor, d_q: Tensor, d_k: Tensor) -> None:
-    _run(native.scores_problem(call, d_out, (d_q, d_k)))
-
-
-def _run(problem: bytes) -> None:
+def plan(call: Call, configuration: None) -> Passes:
     loaded = library()
     assert isinstance(loaded, Library)
-    if loaded.run(problem, loaded.level, torch.get_num_threads()):
-        raise MemoryError("the CPU kernels could not allocate their scratch memory")
+    if not loaded.threaded and torch.get_num_threads() > 1:
+        _warn_of_one_thread()
+    run, level, _ = loaded
+
+    def pass_of(problem: bytes) -> Callable[[Tensors], None]:
+        def run_pass(tensors: Tensors) -> None:
+            if run(problem, native.addresses(tensors), level, torch.get_num_threads()):
+                raise MemoryError("the CPU kernels could not allocate their scratch memory")
+
+        return run_pass
+
+    return Passes(pass_of(native.problem(call, backward=False)), pass_of(native.problem(call, backward=True)))
+
+
+@functools.cache
+def _warn_of_one_thread() -> None:
+    warnings.warn(
+        f"Weaver's CPU kernels run on 1 thread where torch has {torch.get_num_threads()}, as they were built without "
+        "GNU OpenMP. Install the package again with g++ as the compiler to use them all.",
+        RuntimeWarning,
+        stacklevel=1,
+    )

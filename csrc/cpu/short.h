@@ -1,4 +1,4 @@
-// The brief family: unmasked softmax attention whose queries fit in one vector, as over a dozen time steps.
+// The short family: unmasked softmax attention whose queries fit in one vector, as over a dozen time steps.
 //
 // Such a slice is over in a fraction of a microsecond, so it takes no scratch: its scores stay in registers, with keys
 // as rows and queries as lanes, and it reads and writes the caller's tensors directly.
@@ -39,7 +39,7 @@ struct Sequence {
 
 // Lane i of dots[j] is by_query[i].by_key[j]. Rows and lanes past the ends are 0.
 template <int kRows, class Element>
-WEAVER_INLINE void brief_dots(Vec (&dots)[kRows], const Sequence<Element>& by_query, const Sequence<Element>& by_key) {
+WEAVER_INLINE void short_dots(Vec (&dots)[kRows], const Sequence<Element>& by_query, const Sequence<Element>& by_key) {
   constexpr int kPerLane = kHasPairs && std::is_same_v<Element, BFloat16> ? 2 : 1;
   WEAVER_UNROLL
   for (int row = 0; row < kRows; ++row) dots[row] = Vec{};
@@ -72,7 +72,7 @@ WEAVER_INLINE void brief_dots(Vec (&dots)[kRows], const Sequence<Element>& by_qu
 
 // to[i] = the sum over j of weights[i][j] * from[j], or of weights[j][i] * from[j] if transposed.
 template <Transposition transposition, bool first_use = false, int kRows, class Element>
-WEAVER_INLINE void brief_sums(const Sequence<Element>& to, const float (&weights)[kRows][kLanes],
+WEAVER_INLINE void short_sums(const Sequence<Element>& to, const float (&weights)[kRows][kLanes],
                               const Sequence<Element>& from) {
   for (i64 column = 0; column < from.width; column += kLanes) {
     const i64 rest = from.width - column;
@@ -90,7 +90,7 @@ WEAVER_INLINE void brief_sums(const Sequence<Element>& to, const float (&weights
 }
 
 template <int kRows>
-WEAVER_INLINE void brief_softmax(float (&weights)[kRows][kLanes], Vec (&dots)[kRows], i64 keys, float logit_scale) {
+WEAVER_INLINE void short_softmax(float (&weights)[kRows][kLanes], Vec (&dots)[kRows], i64 keys, float logit_scale) {
   Vec top = splat(kLowest), sum{};
   WEAVER_UNROLL
   for (int row = 0; row < kRows; ++row) {
@@ -105,7 +105,7 @@ WEAVER_INLINE void brief_softmax(float (&weights)[kRows][kLanes], Vec (&dots)[kR
 }
 
 template <int kRows, class Element>
-void run_brief(const Plan& plan, Range indices) {
+void run_short(const Plan& plan, Range indices) {
   const i64 count = plan.keys, distance = divide_up(kSlicesAhead, plan.heads);
   const float logit_scale = plan.logit_scale;
   for (i64 index = indices.begin; index < indices.end; ++index) {
@@ -118,33 +118,33 @@ void run_brief(const Plan& plan, Range indices) {
     const auto q = of(plan.q, plan.depth), k = of(plan.k, plan.depth), v = of(plan.v, plan.width);
     alignas(64) float weights[kRows][kLanes], grads[kRows][kLanes];
     Vec dots[kRows];
-    brief_dots(dots, q, k);
-    brief_softmax(weights, dots, count, logit_scale);
+    short_dots(dots, q, k);
+    short_softmax(weights, dots, count, logit_scale);
     if (!plan.backward) {
-      brief_sums<kTransposed, true>(of(plan.out, plan.width), weights, v);
+      short_sums<kTransposed, true>(of(plan.out, plan.width), weights, v);
       store(plan.log_sum_exp + index * count, Vec{}, count);
       continue;
     }
     const auto d_out = of(plan.d_out, plan.width);
-    brief_dots(dots, d_out, v);
+    short_dots(dots, d_out, v);
     Vec mean_grad{};
     WEAVER_UNROLL
     for (int row = 0; row < kRows; ++row) mean_grad += load(weights[row]) * dots[row];
     WEAVER_UNROLL
     for (int row = 0; row < kRows; ++row) store(grads[row], load(weights[row]) * logit_scale * (dots[row] - mean_grad));
-    brief_sums<kAsIs>(of(plan.d_v, plan.width), weights, d_out);
-    brief_sums<kTransposed>(of(plan.d_q, plan.depth), grads, k);
-    brief_sums<kAsIs>(of(plan.d_k, plan.depth), grads, q);
+    short_sums<kAsIs>(of(plan.d_v, plan.width), weights, d_out);
+    short_sums<kTransposed>(of(plan.d_q, plan.depth), grads, k);
+    short_sums<kAsIs>(of(plan.d_k, plan.depth), grads, q);
   }
 }
 
 template <int kRows = kLanes>
-void run_brief_slices(const Plan& plan, Range indices) {
+void run_short_slices(const Plan& plan, Range indices) {
   if constexpr (kRows > 4)
-    if (plan.keys <= kRows - 4) return run_brief_slices<kRows - 4>(plan, indices);
-  if (plan.dtype == kFloat32) run_brief<kRows, float>(plan, indices);
-  else if (plan.dtype == kBFloat16) run_brief<kRows, BFloat16>(plan, indices);
-  else run_brief<kRows, Float16>(plan, indices);
+    if (plan.keys <= kRows - 4) return run_short_slices<kRows - 4>(plan, indices);
+  if (plan.dtype == kFloat32) run_short<kRows, float>(plan, indices);
+  else if (plan.dtype == kBFloat16) run_short<kRows, BFloat16>(plan, indices);
+  else run_short<kRows, Float16>(plan, indices);
 }
 
 }  // namespace
