@@ -1,18 +1,15 @@
 """The public operators. B batch, P steps, N nodes, H heads, D head width; heads are second to last everywhere."""
 
-import contextlib
-import math
+from typing import Literal, overload
 
-import torch
 from torch import Tensor
 
-from weaver_kernels import checks, ops
-from weaver_kernels.backends import PLAIN_BACKENDS, requested_backend, route
-from weaver_kernels.backends.interface import Need
-from weaver_kernels.linear import linear_kronecker_attention
+from weaver_kernels import checks
+from weaver_kernels.backends import requested_backend
+from weaver_kernels.dispatch import attend
 from weaver_kernels.mask import SpatialMask
-from weaver_kernels.plain import factored, reference
-from weaver_kernels.plain.scores import SCORES, factor_scores, tanimoto
+from weaver_kernels.plain.attention import kronecker_product
+from weaver_kernels.request import Inputs, Options
 
 
 def kronecker_attention(
@@ -26,6 +23,9 @@ def kronecker_attention(
     scale: float = 1.0,
     eps: float = 1e-6,
     mask: SpatialMask | None = None,
+    bias: Tensor | None = None,
+    present: Tensor | None = None,
+    causal: bool = False,
 ) -> Tensor:
     """Attention over (step, node) pairs whose matrix is, per batch and head, score(q_t, k_t) ⊗ score(q_s, k_s).
 
@@ -37,115 +37,80 @@ def kronecker_attention(
         scale: multiplies the output.
         eps: keeps the Tanimoto and cosine denominators positive.
         mask: the spatial edges to keep; softmax normalises over them.
+        bias: added to the spatial logits under softmax, and otherwise to the spatial scores. (B,E,H) in the order of
+            `mask.to_edge_index()`, or (B,H,Nq,N) without a mask; it broadcasts.
+        present: bool (B,N). An absent node's key and value add nothing, even if they are NaN.
+        causal: step i attends only to steps j <= i.
 
     Returns:
         (B,Pq,Nq,H,Dv).
     """
-    q_t, k_t, q_s, k_s, v = checks.operands(q_t=q_t, k_t=k_t, q_s=q_s, k_s=k_s, v=v)
-    checks.shapes(
-        v=(v, ("B", "P", "N", "H", "Dv")),
-        q_t=(q_t, ("B", "Pq", "H", "Dt")),
-        k_t=(k_t, ("B", "P", "H", "Dt")),
-        q_s=(q_s, ("B", "Nq", "H", "Ds")),
-        k_s=(k_s, ("B", "N", "H", "Ds")),
+    inputs = Inputs(q_s, k_s, v, q_t, k_t, bias, present, None, *checks.mask_tensors(mask))
+    options = Options("kronecker_attention", requested_backend(), score, eps, out_scale=scale, causal=causal)
+    return attend(inputs, options, mask)[0]
+
+
+@overload
+def masked_attention(
+    q: Tensor, k: Tensor, v: Tensor, mask: SpatialMask | None = ..., *, scale: float | None = ...,
+    bias: Tensor | None = ..., present: Tensor | None = ..., causal: bool = ..., dropout: float = ...,
+    return_weights: Literal[False] = ...,
+) -> Tensor: ...  # fmt: skip
+
+
+@overload
+def masked_attention(
+    q: Tensor, k: Tensor, v: Tensor, mask: SpatialMask | None = ..., *, scale: float | None = ...,
+    bias: Tensor | None = ..., present: Tensor | None = ..., causal: bool = ..., dropout: float = ...,
+    return_weights: Literal[True],
+) -> tuple[Tensor, Tensor]: ...  # fmt: skip
+
+
+def masked_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: SpatialMask | None = None,
+    *,
+    scale: float | None = None,
+    bias: Tensor | None = None,
+    present: Tensor | None = None,
+    causal: bool = False,
+    dropout: float = 0.0,
+    return_weights: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """softmax(scale * q.k + bias) over each query's allowed keys, applied to v. A query with none gives zeros.
+
+    Args:
+        q, k: (...,M,H,D) and (...,N,H,D).
+        v: (...,N,H,Dv).
+        mask: the allowed pairs; None allows all.
+        scale: multiplies the logits; D**-0.5 by default.
+        bias: (...,E,H) in the order of `mask.to_edge_index()`, or (...,H,M,N) without a mask; it broadcasts.
+            -inf removes a pair.
+        present: bool (...,N), which broadcasts. An absent key and its value add nothing, even if they are NaN.
+        causal: position i attends only to positions j <= i.
+        dropout: the share of weights to drop. As in `scaled_dot_product_attention`, it applies whenever it is given.
+        return_weights: also return each pair's weight after dropout, shaped like a bias that does not broadcast.
+
+    Returns:
+        (...,M,H,Dv), and the weights if they were asked for.
+    """
+    inputs = Inputs(q, k, v, None, None, bias, present, None, *checks.mask_tensors(mask))
+    options = Options(
+        "masked_attention", requested_backend(), "softmax", 0.0, scale, 1.0, causal, dropout, return_weights
     )
-    checks.head_widths(q_t=q_t, q_s=q_s, v=v)
-    checks.mask_fits(mask, q_s, k_s)
-    scale, eps = checks.number("scale", scale), checks.epsilon(eps)
-    if score not in SCORES:
-        raise ValueError(f"score must be one of {SCORES}, not {score!r}")
-
-    if mask is None and score in ("dot", "cosine") and requested_backend() != "reference":
-        with _without_autocast(v):
-            a_t = scale * factor_scores(q_t, k_t, score, eps)
-            return linear_kronecker_attention(a_t, q_s, k_s, v, score, eps)
-
-    need = Need.of("kronecker_attention", score, q_s, v, mask)
-    backend = route(need._replace(depth=q_t.shape[-1]) if q_t.shape[-1] > need.depth else need)
-    if score == "tanimoto" and backend not in PLAIN_BACKENDS:
-        return ops.kronecker_tanimoto(q_t, k_t, q_s, k_s, v, *ops.mask_tensors(mask), scale, eps, backend)[0]
-    with _without_autocast(v):
-        a_t = scale * factor_scores(q_t, k_t, score, eps)
-        if backend in PLAIN_BACKENDS:
-            return _kronecker_product(a_t, factor_scores(q_s, k_s, score, eps, mask), v, backend)
-    q, k, v = q_s.unsqueeze(1), k_s.unsqueeze(1), v.unsqueeze(1)
-    out, _ = ops.attention(q, k, v, a_t, *ops.mask_tensors(mask), score, q_s.shape[-1] ** -0.5, eps, backend)
-    return out.squeeze(1)
-
-
-def kronecker_matmul(a_t: Tensor, a_s: Tensor, v: Tensor) -> Tensor:
-    """(a_t ⊗ a_s) v, per batch and head: (B|1,H|1,Pq,P), (B|1,H|1,Nq,N), (B,P,N,H,Dv) -> (B,Pq,Nq,H,Dv)."""
-    a_t, a_s, v = checks.operands(a_t=a_t, a_s=a_s, v=v)
-    checks.shapes(v=(v, ("B", "P", "N", "H", "Dv")))
-    checks.factor("a_t", a_t, v, v_axis=1)
-    checks.factor("a_s", a_s, v, v_axis=2)
-    return _kronecker_product(a_t, a_s, v, requested_backend())
+    out, weights = attend(inputs, options, mask)
+    return out if weights is None else (out, weights.to(out.dtype))
 
 
 def tanimoto_scores(q: Tensor, k: Tensor, *, eps: float = 1e-6) -> Tensor:
     """q.k / (|q|^2 + |k|^2 - q.k + eps), in [-1/3, 1]: (...,M,D), (...,N,D) -> (...,M,N). Batch axes broadcast."""
-    q, k = checks.operands(q=q, k=k)
-    if min(q.dim(), k.dim()) >= 2 and q.shape[:-2] != k.shape[:-2]:
-        try:
-            batch = torch.broadcast_shapes(q.shape[:-2], k.shape[:-2])
-        except RuntimeError:
-            raise ValueError(f"the batch axes of q {tuple(q.shape)} and k {tuple(k.shape)} do not broadcast") from None
-        q, k = q.expand(*batch, -1, -1), k.expand(*batch, -1, -1)
-    checks.shapes(q=(q, ("...", "M", "D")), k=(k, ("...", "N", "D")))
-    checks.head_widths(q=q)
-    eps = checks.epsilon(eps)
-
-    backend = route(Need.of("tanimoto_scores", "tanimoto", q, q, None))
-    if backend in PLAIN_BACKENDS:
-        with _without_autocast(q):
-            return tanimoto(q, k, eps).to(q.dtype)
-    scores = ops.scores(_two_batch_axes(q, 2), _two_batch_axes(k, 2), eps, backend)
-    return scores if q.dim() == 4 else scores.view(*q.shape[:-1], k.shape[-2])
+    return attend(Inputs(q, k), Options("tanimoto_scores", requested_backend(), "tanimoto", eps), None)[0]
 
 
-def masked_attention(
-    q: Tensor, k: Tensor, v: Tensor, mask: SpatialMask | None = None, *, scale: float | None = None
-) -> Tensor:
-    """softmax(scale * q.k) over each node's allowed neighbours, applied to v. A node with none gives zeros.
-
-    Args:
-        q, k: (...,N,H,D). Without a mask, q may have another length.
-        v: (...,N,H,Dv).
-        mask: the allowed pairs; None allows all.
-        scale: multiplies the logits; D**-0.5 by default.
-
-    Returns:
-        (...,N,H,Dv).
-    """
-    q, k, v = checks.operands(q=q, k=k, v=v)
-    checks.shapes(q=(q, ("...", "Nq", "H", "D")), k=(k, ("...", "N", "H", "D")), v=(v, ("...", "N", "H", "Dv")))
-    checks.head_widths(q=q, v=v)
-    checks.mask_fits(mask, q, k)
-    scale = q.shape[-1] ** -0.5 if scale is None else checks.number("scale", scale)
-
-    backend = route(Need.of("masked_attention", "softmax", q, v, mask))
-    if backend in PLAIN_BACKENDS:
-        with _without_autocast(v):
-            return reference.masked_attention(q, k, v, mask, scale)
-    shape = (*q.shape[:-1], v.shape[-1])
-    q, k, v = (_two_batch_axes(x, 3) for x in (q, k, v))
-    out, _ = ops.attention(q, k, v.unsqueeze(2), None, *ops.mask_tensors(mask), "softmax", scale, 0.0, backend)
-    return out.reshape(shape)
-
-
-def _kronecker_product(a_t: Tensor, a_s: Tensor, v: Tensor, backend: str) -> Tensor:
-    return (reference if backend == "reference" else factored).kronecker_product(a_t, a_s, v)
-
-
-def _two_batch_axes(x: Tensor, inner_axes: int) -> Tensor:
-    """Kernels take two batch strides, so up to two batch axes never cost a copy."""
-    batch = x.shape[:-inner_axes]
-    if len(batch) == 2:
-        return x
-    return x.reshape(math.prod(batch[:-1]), math.prod(batch[-1:]), *x.shape[-inner_axes:])
-
-
-def _without_autocast(x: Tensor) -> contextlib.AbstractContextManager:
-    """The operands are cast already; the scores must stay in float32."""
-    device_type = x.device.type
-    return torch.autocast(device_type, enabled=False) if checks.autocasting(device_type) else contextlib.nullcontext()
+def kronecker_matmul(a_t: Tensor, a_s: Tensor, v: Tensor) -> Tensor:
+    """(a_t ⊗ a_s) v, per batch and head: (B|1,H|1,Pq,P), (B|1,H|1,Nq,N), (B,P,N,H,Dv) -> (B,Pq,Nq,H,Dv)."""
+    a_t, a_s, v = (checks.autocast(x) for x in (a_t, a_s, v))
+    checks.kronecker_factors(a_t, a_s, v)
+    return kronecker_product(a_t, a_s, v, dense=requested_backend() == "reference")

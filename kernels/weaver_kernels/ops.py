@@ -1,88 +1,189 @@
-"""The ops registered with `torch.library`, and what autograd keeps between their passes."""
+"""The two ops registered with `torch.library`, through which compilers, exporters and transforms see a call.
 
-from typing import Any
+Torch hands an op's arguments over as one flat row, which `_Arguments` names. An absent result is an empty tensor.
+"""
 
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
 from torch import Tensor
+from torch.utils.flop_counter import register_flop_formula
 
-from weaver_kernels import kronecker_passes, passes
-from weaver_kernels.mask import SpatialMask
-from weaver_kernels.registration import define, differentiate
+from weaver_kernels import layout
+from weaver_kernels.plan import plan_for
+from weaver_kernels.request import Inputs, Options, Results, Wanted, wanted_by
 
-_ATTENTION_INPUTS = (
-    "Tensor q, Tensor k, Tensor v, Tensor? temporal, Tensor? mask_index, Tensor? mask_bits, "
-    "str score, float logit_scale, float eps, str backend"
+# A layer's scale follows N, and a `float` could not stay symbolic as a `Scalar` does.
+_CALL = (
+    "Tensor q, Tensor k, Tensor? v, Tensor? q_t, Tensor? k_t, Tensor? bias, Tensor? present, Tensor? seed, "
+    "Tensor? mask_index, Tensor? mask_bits, str op, str backend, str score, float eps, Scalar? logit_scale, "
+    "Scalar out_scale, bool causal, float dropout, bool return_weights, bool want_q, bool want_k, bool want_bias"
 )
-_KRONECKER_INPUTS = (
-    "Tensor q_t, Tensor k_t, Tensor q_s, Tensor k_s, Tensor v, Tensor? mask_index, Tensor? mask_bits, "
-    "Scalar scale, float eps, str backend"  # a layer's scale follows N, and a `float` could not stay symbolic
-)
-_SCORES_INPUTS = "Tensor q, Tensor k, float eps, str backend"
+_UPSTREAM = "Tensor? out, Tensor? log_sum_exp, Tensor d_out, Tensor? d_weights"
 
-attention = define("attention", f"({_ATTENTION_INPUTS}) -> (Tensor, Tensor)", passes.attention, passes.empty_outputs)
-_attention_backward = define(
+
+class _Upstream(NamedTuple):
+    out: Any
+    log_sum_exp: Tensor | None
+    d_out: Tensor
+    d_weights: Tensor | None
+
+
+class _Arguments(NamedTuple):
+    inputs: Inputs
+    options: Options
+    wanted: Wanted
+    upstream: Any  # `_Upstream` for the backward op, and otherwise ()
+
+    @staticmethod
+    def of(row: Sequence[Any]) -> "_Arguments":
+        fields = iter(row)
+        inputs, options, wanted = (kind(*[next(fields) for _ in kind._fields]) for kind in (Inputs, Options, Wanted))
+        upstream = tuple(fields)
+        return _Arguments(inputs, options, wanted, _Upstream(*upstream) if upstream else ())
+
+    def row(self) -> tuple[Any, ...]:
+        return *self.inputs, *self.options, *self.wanted, *self.upstream
+
+
+def attend(inputs: Inputs, options: Options) -> tuple[Tensor, Tensor | None]:
+    """For inputs that `rewrites.fold_batch` has given a common first axis."""
+    if inputs.q.is_meta and inputs.mask is not None:
+        mask = inputs.mask.to("meta")
+        inputs = inputs._replace(mask_index=mask._index, mask_bits=mask._bits)
+    # Transforms cannot use the derivative that an op registers, and exported programs can use no other.
+    run = _Transformed.apply if torch._C._are_functorch_transforms_active() else attention
+    out, _, weights = run(*inputs, *options, *wanted_by(inputs))
+    return out, weights if options.return_weights else None
+
+
+def _forward(call: _Arguments) -> Sequence[Tensor | None]:
+    return plan_for(call.inputs, call.options, call.wanted).forward(call.inputs)
+
+
+def _backward(call: _Arguments) -> Sequence[Tensor | None]:
+    plan, (out, log_sum_exp, d_out, d_weights) = plan_for(call.inputs, call.options, call.wanted), call.upstream
+    if out is not None and layout.layout_of(out) != plan.results[0]:  # `vmap` may have rearranged it
+        out = layout.allocate(plan.results[:1], plan.device)[0].copy_(out)  # type: ignore[union-attr]
+    saved = Results(out, None if log_sum_exp is None else log_sum_exp.contiguous(), None)
+    return plan.backward(call.inputs, saved, d_out, d_weights)
+
+
+def _flops(call: _Arguments) -> int:
+    """Of the products. The backward pass takes two for each, and computes the scores again."""
+    q, k, v, q_t = call.inputs[:4]
+    if v is None:
+        scores, values = math.prod(q.shape) * k.shape[-2], 0
+    else:
+        mask, heads = call.inputs.mask, math.prod(call.inputs.batch) * q.shape[-2]
+        pairs = q.shape[-3] * k.shape[-3] if mask is None else mask.num_edges
+        steps = v.shape[1] if call.options.op == "kronecker_attention" else 1
+        out_steps, step_pairs, depth = (
+            (steps, 0, 0) if q_t is None else (q_t.shape[1], q_t.shape[1] * steps, q_t.shape[3])
+        )
+        scores = heads * (pairs * q.shape[-1] + step_pairs * depth)
+        values = heads * (pairs * out_steps + step_pairs * k.shape[-3]) * v.shape[-1]
+    return 2 * (3 * scores + 2 * values if call.upstream else scores + values)
+
+
+def _mapped(op: Callable[..., Any], count: int, axes: _Arguments, call: _Arguments) -> list[Tensor]:
+    """The op on `count` calls at once: as one call with a larger batch, unless dropout or masks tell them apart."""
+    row, mapped_axes = call.row(), axes.row()
+    if call.inputs.seed is not None or axes.inputs.mask_index is not None:
+        rows = [
+            [x if axis is None else x.select(axis, item) for x, axis in zip(row, mapped_axes, strict=True)]
+            for item in range(count)
+        ]
+        rows = [[layout.unit_stride(x) if isinstance(x, Tensor) else x for x in each] for each in rows]
+        return [torch.stack(results) for results in zip(*(op(*each) for each in rows), strict=True)]
+
+    def stacked(x: Tensor, axis: int | None) -> Tensor:
+        return x.expand(count, *x.shape) if axis is None else x.movedim(axis, 0)
+
+    batch = stacked(call.inputs.q, axes.inputs.q).shape[1]
+
+    def folded(x: Any, axis: int | None) -> Any:
+        if not isinstance(x, Tensor) or x.dtype == torch.int32:  # a mask serves every batch item
+            return x
+        x = stacked(x, axis)
+        return layout.unit_stride(x.expand(count, batch, *x.shape[2:]).flatten(0, 1))
+
+    results = op(*map(folded, row, mapped_axes))
+    results = [x.unflatten(0, (count, batch)) if x.dim() > 1 else x.expand(count, 0) for x in results]
+    if call.upstream and call.wanted.bias and call.inputs.bias is not None:
+        results[-1] = results[-1].sum_to_size(stacked(call.inputs.bias, axes.inputs.bias).shape)
+    return results
+
+
+def _define(
+    name: str,
+    schema: str,
+    compute: Callable[[_Arguments], Sequence[Tensor | None]],
+    layouts: Callable[[_Arguments], list[layout.Layout | None]],
+) -> Any:
+    def taking_a_row(function: Callable[[_Arguments], Sequence[Tensor | None]]) -> Callable[..., tuple[Tensor, ...]]:
+        return lambda *row: tuple(row[0].new_empty(0) if x is None else x for x in function(_Arguments.of(row)))
+
+    def mapped(info: Any, axes: Sequence[int | None], *row: Any) -> tuple[tuple[Tensor, ...], int]:
+        return tuple(_mapped(op, info.batch_size, _Arguments.of(axes), _Arguments.of(row))), 0
+
+    tags = [torch.Tag.needs_exact_strides]
+    op = torch.library.custom_op(f"weaver::{name}", taking_a_row(compute), mutates_args=(), schema=schema, tags=tags)
+    op.register_fake(taking_a_row(lambda call: layout.allocate(layouts(call), call.inputs.q.device)))
+    op.register_vmap(mapped)
+    register_flop_formula(getattr(torch.ops.weaver, name), get_raw=True)(lambda *row, **_: _flops(_Arguments.of(row)))
+    return op
+
+
+attention = _define(
+    "attention",
+    f"({_CALL}) -> (Tensor, Tensor, Tensor)",
+    _forward,
+    lambda call: layout.result_layouts(call.inputs, call.options),
+)
+attention_backward = _define(
     "attention_backward",
-    f"(Tensor d_out, Tensor out, Tensor log_sum_exp, {_ATTENTION_INPUTS}) -> (Tensor, Tensor, Tensor, Tensor)",
-    passes.attention_backward,
-    passes.empty_gradients,
-)
-kronecker_tanimoto = define(
-    "kronecker_tanimoto",
-    f"({_KRONECKER_INPUTS}) -> (Tensor, Tensor)",
-    kronecker_passes.forward,
-    kronecker_passes.empty_outputs,
-)
-_kronecker_tanimoto_backward = define(
-    "kronecker_tanimoto_backward",
-    f"(Tensor d_out, Tensor temporal, {_KRONECKER_INPUTS}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
-    kronecker_passes.backward,
-    kronecker_passes.empty_gradients,
-)
-scores = define("scores", f"({_SCORES_INPUTS}) -> Tensor", passes.scores, passes.empty_scores)
-_scores_backward = define(
-    "scores_backward",
-    f"(Tensor d_out, {_SCORES_INPUTS}) -> (Tensor, Tensor)",
-    passes.scores_backward,
-    passes.empty_score_gradients,
+    f"({_CALL}, {_UPSTREAM}) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+    _backward,
+    lambda call: layout.gradient_layouts(call.inputs, call.wanted),
 )
 
 
-def mask_tensors(mask: SpatialMask | None) -> tuple[Tensor | None, Tensor | None]:
-    return (None, None) if mask is None else (mask._index, mask._bits)
-
-
-def _save_attention(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    out, log_sum_exp = output
+def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+    call, (out, log_sum_exp, _) = _Arguments.of(inputs), output
+    ctx.options = call.options
     ctx.mark_non_differentiable(log_sum_exp)
-    ctx.settings = inputs[6:]
-    # Only softmax reads its output again; for the other scores an empty tensor stands in, and the output can be freed.
-    ctx.save_for_backward(out if ctx.settings[0] == "softmax" else log_sum_exp, log_sum_exp, *inputs[:6])
+    ctx.save_for_backward(*((out, log_sum_exp) if call.options.score == "softmax" else (None, None)), *call.inputs)
 
 
-def _attention_gradients(ctx: Any, d_out: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    d_q, d_k, d_v, d_temporal = _attention_backward(d_out, *ctx.saved_tensors, *ctx.settings)
-    return d_q, d_k, d_v, d_temporal if ctx.needs_input_grad[3] else None, *[None] * 6
+def _gradients(ctx: Any, d_out: Tensor, _: Tensor, d_weights: Tensor) -> tuple[Tensor | None, ...]:
+    out, log_sum_exp, *saved = ctx.saved_tensors
+    needed = _Arguments.of(ctx.needs_input_grad)
+    wanted = Wanted(bool(needed.inputs.q), bool(needed.inputs.k), bool(needed.inputs.bias))
+    upstream = _Upstream(out, log_sum_exp, d_out, d_weights if ctx.options.return_weights else None)
+    gradients = _Gradients.apply(*_Arguments(Inputs(*saved), ctx.options, wanted, upstream).row())
+    return tuple(gradients[field] if need else None for field, need in enumerate(ctx.needs_input_grad))
 
 
-def _save_kronecker(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    _, temporal = output
-    ctx.mark_non_differentiable(temporal)
-    ctx.save_for_backward(temporal, *inputs[:7])
-    ctx.settings = inputs[7:]
+attention.register_autograd(_gradients, setup_context=_save)
 
 
-def _kronecker_gradients(ctx: Any, d_out: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    return *_kronecker_tanimoto_backward(d_out, *ctx.saved_tensors, *ctx.settings), *[None] * 5
+class _Transformed(torch.autograd.Function):
+    generate_vmap_rule = True
+    forward = staticmethod(lambda *row: attention(*row))
+    setup_context = staticmethod(_save)
+    backward = staticmethod(_gradients)  # type: ignore[assignment]
 
 
-def _save_scores(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2])
-    ctx.settings = inputs[2:]
+class _Gradients(torch.autograd.Function):
+    """`torch.func.grad` records its backward pass, so a second derivative can be refused only when it is taken."""
 
+    generate_vmap_rule = True
+    forward = staticmethod(lambda *row: attention_backward(*row))
+    setup_context = staticmethod(lambda ctx, inputs, output: None)
 
-def _scores_gradients(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-    return *_scores_backward(d_out, *ctx.saved_tensors, *ctx.settings), None, None
-
-
-differentiate(attention, _save_attention, _attention_gradients)
-differentiate(kronecker_tanimoto, _save_kronecker, _kronecker_gradients)
-differentiate(scores, _save_scores, _scores_gradients)
+    @staticmethod
+    def backward(ctx: Any, *d_gradients: Tensor) -> None:
+        raise NotImplementedError('transformed or traced kernels have no second derivatives; use_backend("torch") has')

@@ -1,44 +1,39 @@
-"""Comparing a backend with the float64 oracle, under a derived tolerance.
-
-A result may be off by twice the `torch` backend's error, plus (eps(dtype) + eps(float32) * sqrt(terms)) * max|oracle|,
-where `terms` counts the products summed into one element.
-"""
+"""Comparing an operator on a backend with the float64 oracle, under the tolerance of `tolerance`."""
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from weaver_kernels.backends import use_backend
+from weaver_kernels.tolerance import Deviation, deviation
 
 _DENSE_ORACLE_LIMIT = 2000  # P*N above which the factored product stands in for `torch.kron`
-
-
-class Deviation(NamedTuple):
-    """The largest error in the output or in one gradient."""
-
-    name: str
-    error: float
-    tolerance: float
-
-    @property
-    def ok(self) -> bool:
-        return self.error <= self.tolerance  # False for NaN
 
 
 def output_and_gradients(
     op: Callable[..., Tensor], inputs: Mapping[str, Tensor], backend: str, d_out: Tensor | None = None, **options: Any
 ) -> dict[str, Tensor]:
-    """`out`, `d_out` (seeded, unless given) and `d_<name>` for each input. The inputs keep their strides."""
+    """`out`, any `weights`, `d_out` (seeded, unless given) and `d_<name>` for each input, strides kept."""
     leaves = {name: x.detach().requires_grad_() for name, x in inputs.items()}
-    with use_backend(backend):
-        out = op(**leaves, **options)
+    device = next(iter(inputs.values())).device
+    with use_backend(backend), torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(0)  # so that dropout keeps the same weights on every backend
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(0)
+        results = op(**leaves, **options)
+    out, weights = results if isinstance(results, tuple) else (results, None)
     if d_out is None:
         d_out = torch.randn(out.shape, generator=torch.Generator().manual_seed(0)).to(out)
-    grads = torch.autograd.grad(out, list(leaves.values()), d_out.to(out.dtype))
-    return {"out": out.detach(), "d_out": d_out} | {f"d_{name}": grad for name, grad in zip(leaves, grads, strict=True)}
+    found, upstream = {"out": out}, [d_out.to(out.dtype)]
+    if weights is not None:
+        found["weights"] = weights
+        upstream.append(torch.randn(weights.shape, generator=torch.Generator().manual_seed(1)).to(d_out).to(weights))
+    grads = torch.autograd.grad(list(found.values()), list(leaves.values()), upstream)
+    found = {name: x.detach() for name, x in found.items()} | {"d_out": d_out}
+    return found | {f"d_{name}": grad for name, grad in zip(leaves, grads, strict=True)}
 
 
 def deviations(
@@ -55,16 +50,13 @@ def deviations(
 
     found = []
     for name, result in results.items():
-        if result.shape != oracle[name].shape or result.dtype != d_out.dtype:
+        dtype = inputs["bias"].dtype if name == "d_bias" else d_out.dtype
+        if result.shape != oracle[name].shape or result.dtype != dtype:
             found.append(Deviation(name, math.inf, 0.0))
             continue
         # The gradient of a score is itself a sum over the value's width.
         terms = pairs if name in ("out", "d_v") or "v" not in inputs else pairs * inputs["v"].shape[-1]
-        rounding = torch.finfo(result.dtype).eps + torch.finfo(torch.float32).eps * math.sqrt(terms)
-        tolerance = 2 * _largest(yardstick[name] - oracle[name]) + rounding * _largest(oracle[name])
-        # An overflowed yardstick must not excuse anything.
-        tolerance = tolerance if math.isfinite(tolerance) else rounding * _largest(oracle[name])
-        found.append(Deviation(name, _largest(result - oracle[name]), tolerance))
+        found.append(deviation(name, result, oracle[name], yardstick[name], d_out.dtype, terms))
     return found
 
 
@@ -78,7 +70,3 @@ def _pairs_per_output(inputs: Mapping[str, Tensor]) -> int:
     if "a_t" in inputs:
         return max(v.shape[1] * v.shape[2], inputs["a_t"].shape[2] * inputs["a_s"].shape[2])
     return max(v.shape[1] * v.shape[2], inputs["q_t"].shape[1] * inputs["q_s"].shape[1])
-
-
-def _largest(x: Tensor) -> float:
-    return float(x.abs().max()) if x.numel() else 0.0

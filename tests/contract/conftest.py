@@ -10,6 +10,7 @@ import torch
 
 from tests.contract.harness import Harness
 from weaver_kernels.backends import cpu
+from weaver_kernels.plan import forget_plans
 
 
 def pytest_generate_tests(metafunc):
@@ -48,6 +49,8 @@ def harness(request):
     backend, _, level = request.param.partition("-")
     device = request.config.getoption("--device")
     with contextlib.ExitStack() as stack:
+        forget_plans()
+        stack.callback(forget_plans)
         stack.enter_context(nan_filled_allocations())
         if level:
             stack.enter_context(cpu_level(level))

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import weaver
-from weaver_kernels import verify
+from weaver_kernels import RefusedError, verify
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=lambda dtype: str(dtype).removeprefix("torch."))
@@ -51,24 +51,30 @@ class Harness:
         shapes = {"q": (n if nq is None else nq, h, d), "k": (n, h, d), "v": (n, h, dv or d)}
         return {name: self.randn(*batch, *shape, **how) for name, shape in shapes.items()}
 
-    def allowed(self, n, density):
+    def allowed(self, n, density, nq=None):
         """Asymmetric, with an empty row, an empty column, a full row and a hub."""
-        allowed = torch.rand(n, n, generator=self.generator) < density
-        if n > 4:
+        allowed = torch.rand(n if nq is None else nq, n, generator=self.generator) < density
+        if min(allowed.shape) > 4:
             allowed[:, n // 2] = allowed[2] = True
             allowed[1] = allowed[:, 3] = False
         return allowed
 
-    def mask(self, n, density):
-        return None if density is None else weaver.SpatialMask.from_dense(self.allowed(n, density)).to(self.device)
+    def mask(self, n, density, nq=None):
+        return None if density is None else weaver.SpatialMask.from_dense(self.allowed(n, density, nq)).to(self.device)
+
+    def bias(self, batch, h, mask, nq, n, **how):
+        return self.randn(*batch, *((h, nq, n) if mask is None else (mask.num_edges, h)), **how)
+
+    def present(self, *shape):
+        return (torch.rand(shape, generator=self.generator) < 0.7).to(self.device)
 
     @contextlib.contextmanager
     def declared_limits(self):
         """The CUDA backend covers part of the contract by design; its own tests say which part."""
         try:
             yield
-        except RuntimeError as error:
-            if self.backend == "cuda" and "backend cannot run" in str(error) and "covers" in str(error):
+        except RefusedError as error:
+            if self.backend == "cuda" and "covers" in str(error):
                 pytest.skip(str(error))
             raise
 
@@ -79,5 +85,5 @@ class Harness:
     def check(self, op, inputs, d_out=None, **options):
         with self.declared_limits():
             found = verify.deviations(op, inputs, self.backend, d_out, **options)
-        assert len(found) == len(inputs) + 1
+        assert len(found) == len(inputs) + 1 + options.get("return_weights", False)
         assert not [deviation for deviation in found if not deviation.ok]

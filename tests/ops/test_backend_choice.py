@@ -1,12 +1,16 @@
+import struct
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
-from weaver import tanimoto_scores, use_backend
-from weaver_kernels import backend_for, backends
+from tests.contract.harness import Harness
+from weaver import kronecker_attention, tanimoto_scores, use_backend
+from weaver_kernels import RefusedError, backend_for
 from weaver_kernels.backends import cpu, native
+from weaver_kernels.backends.choice import forget_trials
+from weaver_kernels.plan import forget_plans
 
 q = torch.eye(3)
 
@@ -14,9 +18,11 @@ q = torch.eye(3)
 @pytest.fixture
 def reloaded():
     cpu.library.cache_clear()
-    backends._warn_once.cache_clear()
+    forget_trials()
+    forget_plans()
     yield
     cpu.library.cache_clear()
+    forget_plans()
 
 
 def test_auto_takes_the_kernels_where_they_apply():
@@ -55,4 +61,16 @@ def test_a_missing_library_warns_once_with_the_builds_reason(reloaded, monkeypat
 def test_an_unknown_instruction_level_is_named(reloaded, monkeypatch):
     monkeypatch.setenv(cpu.LEVEL_VARIABLE, "sse9")
     with use_backend("cpu"), pytest.raises(RuntimeError, match="WEAVER_CPU_LEVEL is 'sse9'"):
+        tanimoto_scores(q, q)
+
+
+@pytest.mark.parametrize("score", ["dot", "cosine"])
+def test_a_forced_backend_does_not_pass_linear_scores_to_another(score):
+    with use_backend("cuda"), pytest.raises(RefusedError, match="'cuda' backend cannot run"):
+        kronecker_attention(**Harness("cpu", "cpu").kronecker_inputs(), score=score)
+
+
+def test_a_library_with_another_struct_is_refused(reloaded, monkeypatch):
+    monkeypatch.setattr(native, "_ADDRESSES", struct.Struct("=3Q"))
+    with use_backend("cpu"), pytest.raises(RefusedError, match="install the package again"):
         tanimoto_scores(q, q)

@@ -53,3 +53,50 @@ def test_the_checker_catches_a_small_error(factor):
         return out * factor if requested_backend() == "cpu" else out
 
     assert not any(found.ok for found in verify.deviations(spoiled, Harness("cpu", "cpu").kronecker_inputs(), "cpu"))
+
+
+@pytest.mark.parametrize("density", [None, 0.4])
+def test_the_additions_to_masked_attention_are_sdpas_float_mask(density):
+    harness = Harness("reference", "cpu")
+    inputs, mask = harness.attention_inputs(n=9, nq=7, dtype=torch.float64), harness.mask(9, density, 7)
+    bias, present = harness.randn(2, 2, 7, 9, dtype=torch.float64), harness.present(2, 9)
+    allowed = present[:, None, None] & torch.ones(7, 9, dtype=torch.bool).tril() & (mask.to_dense() if mask else True)
+    heads_first = (x.transpose(1, 2) for x in inputs.values())
+    expected = scaled_dot_product_attention(*heads_first, bias.masked_fill(~allowed, -torch.inf))
+    if mask:
+        sources, targets = mask.to_edge_index()
+        bias = bias[:, :, targets, sources].mT
+    with use_backend("reference"):
+        out = masked_attention(**inputs, mask=mask, bias=bias, present=present, causal=True)
+    torch.testing.assert_close(out, expected.transpose(1, 2))
+
+
+@pytest.mark.parametrize("backend", ["reference", "torch"])
+@pytest.mark.parametrize("biased", [False, True])
+@pytest.mark.parametrize("score", SCORES)
+def test_the_additions_to_kronecker_attention_are_their_definitions(score, biased, backend):
+    harness = Harness(backend, "cpu")
+    inputs, present = harness.kronecker_inputs(n=6, h=1, d=3, pq=2, dt=5, dtype=torch.float64), harness.present(1, 6)
+    bias = harness.randn(6, 6, dtype=torch.float64) * biased
+    q_t, k_t, q_s, k_s, v = (x[0, ..., 0, :] for x in inputs.values())
+    if score == "softmax":
+        spatial = factor(score, q_s, k_s, present * bias.exp())
+    else:
+        spatial = factor(score, q_s, k_s, present) + present * bias
+    graph = torch.kron(factor(score, q_t, k_t, torch.ones(2, 3).tril()), spatial)
+    options = {"score": score, "eps": 0.1, "bias": bias if biased else None, "present": present, "causal": True}
+    out = harness.run(kronecker_attention, inputs, **options)["out"]
+    torch.testing.assert_close(out[0, :, :, 0].flatten(0, 1), graph @ v.flatten(0, 1))
+
+
+def test_dropout_keeps_its_share_independently_and_rescales_the_rest():
+    q, rate, pairs = torch.zeros(4, 200, 2, 1), 0.3, 4 * 2 * 200 * 200
+    with use_backend("reference"), torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        first, second = (masked_attention(q, q, q, dropout=rate, return_weights=True)[1] for _ in range(2))
+    kept = first > 0
+    torch.testing.assert_close(first[kept], torch.full_like(first[kept], 1 / 200 / (1 - rate)))
+    five_sigmas = 5 * 0.5 / pairs**0.5
+    assert kept.float().mean() == pytest.approx(1 - rate, abs=five_sigmas)
+    for other in (second > 0, *(kept.roll(1, axis) for axis in range(4))):
+        assert (kept & other).float().mean() == pytest.approx((1 - rate) ** 2, abs=2 * five_sigmas)

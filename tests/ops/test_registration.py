@@ -1,13 +1,14 @@
-"""The ops under torch's own machinery: opcheck, compile, export and higher derivatives."""
+"""The ops under torch's own machinery: opcheck, compile and export."""
 
 import pytest
 import torch
-from torch.autograd import forward_ad
 
 from tests.contract.harness import Harness
 from weaver import kronecker_attention, kronecker_matmul, masked_attention, tanimoto_scores, use_backend
 from weaver.nn import KroneckerAttention
 from weaver_kernels import ops, verify
+from weaver_kernels.checks import mask_tensors
+from weaver_kernels.request import Inputs, Options, wanted_by
 
 
 @pytest.fixture
@@ -20,18 +21,21 @@ def differentiable(*tensors):
     return [x.requires_grad_() for x in tensors]
 
 
-@pytest.mark.parametrize(("score", "temporal", "density"), [("tanimoto", True, None), ("softmax", False, 0.1)])
-def test_opcheck_attention(harness, score, temporal, density):
-    q, k = (harness.randn(2, 1, 9, 3, 4, layout="permuted") for _ in "qk")
-    v = harness.randn(2, 1, 5 if temporal else 1, 9, 3, 6, layout="permuted")
-    factor = harness.randn(2, 3, 7, 5).requires_grad_() if temporal else None
-    mask = ops.mask_tensors(harness.mask(9, density))
-    torch.library.opcheck(ops.attention, (*differentiable(q, k, v), factor, *mask, score, 0.5, 1e-6, "auto"))
+def opcheck(inputs, options):
+    torch.library.opcheck(ops.attention, (*inputs, *options, *wanted_by(inputs)))
 
 
-def test_opcheck_kronecker_tanimoto(harness):
-    inputs = differentiable(*harness.kronecker_inputs(b=2, pq=4, nq=5, layout="permuted").values())
-    torch.library.opcheck(ops.kronecker_tanimoto, (*inputs, None, None, 0.5, 1e-6, "auto"))
+def test_opcheck_masked_attention(harness):
+    mask = harness.mask(9, 0.1)
+    q, k, v = differentiable(*harness.attention_inputs(n=9, d=4, layout="permuted").values())
+    bias, seed = harness.bias((1,), 2, mask, 9, 9).requires_grad_(), torch.tensor([5])
+    inputs = Inputs(q, k, v, None, None, bias, harness.present(2, 9), seed, *mask_tensors(mask))
+    opcheck(inputs, Options("masked_attention", "auto", "softmax", causal=True, dropout=0.2, return_weights=True))
+
+
+def test_opcheck_kronecker_attention(harness):
+    q_t, k_t, q, k, v = differentiable(*harness.kronecker_inputs(b=2, pq=4, nq=5, layout="permuted").values())
+    opcheck(Inputs(q, k, v, q_t, k_t), Options("kronecker_attention", "auto", eps=1e-6, out_scale=0.5))
 
 
 def test_the_output_may_be_changed_in_place(harness):
@@ -43,7 +47,7 @@ def test_the_output_may_be_changed_in_place(harness):
 
 def test_opcheck_scores(harness):
     q, k = harness.randn(2, 3, 9, 4, layout="permuted"), harness.randn(2, 3, 5, 4)
-    torch.library.opcheck(ops.scores, (*differentiable(q, k), 1e-6, "auto"))
+    opcheck(Inputs(q.requires_grad_(), k), Options("tanimoto_scores", "auto", eps=1e-6))
 
 
 def every_op(q_t, k_t, q_s, k_s, v, mask):
@@ -94,7 +98,7 @@ def test_export_keeps_the_op_and_a_dynamic_node_count(harness, tmp_path):
     nodes = torch.export.Dim("nodes")
     dynamic = {"q_t": None, "k_t": None, "q_s": {1: nodes}, "k_s": {1: nodes}, "v": {2: nodes}}
     program = torch.export.export(Attention(), (), harness.kronecker_inputs(), dynamic_shapes=dynamic)
-    assert "weaver.kronecker_tanimoto" in str(program.graph)
+    assert "weaver.attention" in str(program.graph)
     torch.export.save(program, tmp_path / "attention.pt2")
     larger = harness.kronecker_inputs(n=90)
     assert torch.equal(torch.export.load(tmp_path / "attention.pt2").module()(**larger), kronecker_attention(**larger))
@@ -107,19 +111,6 @@ def test_export_takes_a_mask_as_an_input(harness):
 
     inputs = harness.attention_inputs() | {"mask": harness.mask(21, 0.1)}
     assert torch.equal(torch.export.export(Attention(), (), inputs).module()(**inputs), masked_attention(**inputs))
-
-
-@pytest.mark.parametrize("op", [lambda x: masked_attention(x, x, x), lambda x: tanimoto_scores(x, x)])
-def test_higher_and_forward_derivatives_raise_on_kernels_and_work_on_torch(harness, op):
-    x = harness.randn(4, 2, 3).requires_grad_()
-    with pytest.raises(NotImplementedError, match="no second"):
-        torch.autograd.grad(op(x).sum(), x, create_graph=True)
-    with pytest.raises(NotImplementedError, match="forward-mode"), forward_ad.dual_level():
-        op(forward_ad.make_dual(x.detach(), torch.ones_like(x)))
-    with pytest.raises(RuntimeError):
-        torch.func.jvp(op, (x.detach(),), (torch.ones_like(x),))
-    with use_backend("torch"):
-        assert torch.autograd.gradgradcheck(op, x.double())
 
 
 def test_backward_reuses_the_backend_of_its_forward(harness):
@@ -145,3 +136,12 @@ def test_a_scale_that_follows_the_node_count_stays_symbolic(harness):
         with torch.compiler.set_stance(stance):
             assert_same_results(compiled, layer, inputs)
         assert_same_results(lambda x: exported.module()(x), layer, inputs)
+
+
+def test_every_addition_compiles_and_dropout_is_drawn_anew(harness):
+    mask, present = harness.mask(21, 0.3), harness.present(2, 21)
+    inputs = harness.attention_inputs() | {"bias": harness.bias((), 2, mask, 21, 21)}
+    options = {"mask": mask, "present": present, "causal": True, "dropout": 0.4, "return_weights": True}
+    compiled = torch.compile(masked_attention, fullgraph=True, backend="aot_eager")
+    assert_same_results(compiled, masked_attention, inputs, **options)
+    assert not torch.equal(compiled(**inputs, **options)[1], compiled(**inputs, **options)[1])

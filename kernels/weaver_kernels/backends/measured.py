@@ -1,9 +1,8 @@
 """Which GPU backend `auto` tries first: the one that was faster at the nearest measured shape."""
 
-import functools
 import math
 
-from weaver_kernels.backends.interface import Need
+from weaver_kernels.backends.interface import Call
 
 # (op, score, masked, dtype, head width, nodes, the faster backend), written by `python -m bench report`.
 # <generated order>
@@ -11,13 +10,13 @@ FASTER: tuple[tuple[str, str, bool, str, int, int, str], ...] = ()
 # </generated order>
 
 
-@functools.lru_cache(maxsize=1024)
-def gpu_order(need: Need, nodes: int) -> tuple[str, ...]:
-    """Triton comes first for any kind of call on which the two have not been compared."""
-    kind = need.op, need.score, need.masked, str(need.dtype).removeprefix("torch.")
+def fastest_first(names: tuple[str, ...], call: Call) -> list[str]:
+    """The order is kept for any kind of call on which the backends have not been compared."""
+    q, k = call.layouts.q, call.layouts.k
+    kind = call.op, call.score, call.edges is not None, str(q.dtype).removeprefix("torch.")
     distances = [
-        (abs(math.log(width / need.depth)) + abs(math.log(size / max(nodes, 1))), faster)
+        (abs(math.log(width / q.shape[4])) + abs(math.log(size / k.shape[2])), faster)
         for *measured, width, size, faster in FASTER
         if tuple(measured) == kind
     ]
-    return ("cuda", "triton") if distances and min(distances)[1] == "cuda" else ("triton", "cuda")
+    return sorted(names, key=lambda name: bool(distances) and name != min(distances)[1])

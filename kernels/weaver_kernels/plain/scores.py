@@ -28,29 +28,65 @@ def tanimoto(q: Tensor, k: Tensor, eps: float) -> Tensor:
     return dots / ((squared_norms(q) + eps) + squared_norms(k).mT - dots)
 
 
-def softmax_weights(q: Tensor, k: Tensor, scale: float, mask: SpatialMask | None) -> Tensor:
-    """(...,M,D), (...,N,D) -> (...,M,N); a row with no allowed key is zero."""
-    logits = (widen(q) * scale) @ widen(k).mT
-    if mask is None:
-        return logits.softmax(-1)
-    allowed = mask.to_dense()
-    return logits.masked_fill(~allowed, torch.finfo(logits.dtype).min).softmax(-1) * allowed
-
-
 def factor_scores(
-    q: Tensor, k: Tensor, score: str = "tanimoto", eps: float = 1e-6, mask: SpatialMask | None = None
+    q: Tensor,
+    k: Tensor,
+    score: str = "tanimoto",
+    eps: float = 1e-6,
+    mask: SpatialMask | None = None,
+    *,
+    bias: Tensor | None = None,
+    present: Tensor | None = None,
+    causal: bool = False,
+    logit_scale: float | None = None,
 ) -> Tensor:
-    """One factor of Kronecker attention, written out: (B,M,H,D), (B,N,H,D) -> (B,H,M,N)."""
-    q, k = q.transpose(-3, -2), k.transpose(-3, -2)
-    scale = q.shape[-1] ** -0.5
-    if score == "softmax":
-        return softmax_weights(q, k, scale, mask)
+    """One factor of attention, written out: (...,M,H,D), (...,N,H,D) -> (...,H,M,N). Pairs left out score 0."""
+    allowed = None if mask is None else mask.to_dense().to(q.device)
+    if causal:
+        allowed = _both(allowed, torch.ones(q.shape[-3], k.shape[-3], dtype=torch.bool, device=q.device).tril())
+    if present is not None:
+        allowed, k = _both(allowed, present[..., None, None, :]), k.where(present[..., None, None], 0)
+
+    q, k = widen(q.transpose(-3, -2)), widen(k.transpose(-3, -2))
     if score == "tanimoto":
         scores = tanimoto(q, k, eps)
     elif score == "cosine":
-        scores = unit_vectors(widen(q), eps) @ unit_vectors(widen(k), eps).mT
-    elif score == "dot":
-        scores = (widen(q) * scale) @ widen(k).mT
+        scores = unit_vectors(q, eps) @ unit_vectors(k, eps).mT
+    elif score in SCORES:
+        scores = (q * (q.shape[-1] ** -0.5 if logit_scale is None else logit_scale)) @ k.mT
     else:
         raise ValueError(f"score must be one of {SCORES}, not {score!r}")
-    return scores if mask is None else scores * mask.to_dense()
+
+    if bias is not None:
+        bias = (bias if mask is None else _from_edges(bias, mask)).to(scores.dtype)
+        scores = scores + bias
+        if score == "softmax":
+            allowed = _both(allowed, bias != -torch.inf)
+    if allowed is None:
+        return scores.softmax(-1) if score == "softmax" else scores
+    if score != "softmax":
+        return scores.where(allowed, 0)
+    left_out = torch.where(allowed.any(-1, keepdim=True), -torch.inf, 0.0).to(scores.dtype)  # no NaN in an empty row
+    return scores.where(allowed, left_out).softmax(-1) * allowed
+
+
+def at_edges(pairs: Tensor, mask: SpatialMask) -> Tensor:
+    """(...,H,M,N) -> (...,E,H)."""
+    return pairs.flatten(-2).index_select(-1, _flat_edges(mask).to(pairs.device)).mT
+
+
+def _from_edges(values: Tensor, mask: SpatialMask) -> Tensor:
+    """(...,E,H) -> (...,H,M,N), with zeros elsewhere."""
+    values = values.mT
+    pairs = values.new_zeros((*values.shape[:-1], mask.num_queries * mask.num_nodes))
+    places = _flat_edges(mask).to(values.device).expand(values.shape)
+    return pairs.scatter(-1, places, values).unflatten(-1, (mask.num_queries, mask.num_nodes))
+
+
+def _flat_edges(mask: SpatialMask) -> Tensor:
+    keys, queries = mask.to_edge_index().unbind()
+    return queries * mask.num_nodes + keys
+
+
+def _both(allowed: Tensor | None, also: Tensor) -> Tensor:
+    return also if allowed is None else allowed & also

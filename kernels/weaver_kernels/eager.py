@@ -1,0 +1,51 @@
+"""Autograd for eager calls, which skip torch's dispatcher: it would cost more than a small call's arithmetic."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from weaver_kernels.plain import attention as plain
+from weaver_kernels.plan import Plan
+from weaver_kernels.request import Inputs, Results
+
+
+class WeaverAttention(torch.autograd.Function):
+    """The operands are named again beside `inputs`, since autograd follows only the tensors that it is handed."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        plan: Plan,
+        inputs: Inputs,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor | None,
+        q_t: Tensor | None,
+        k_t: Tensor | None,
+        bias: Tensor | None,
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        out, log_sum_exp, weights = plan.forward(inputs)
+        # The log-sum-exp is in this backend's units, so a checkpoint must not compute it again on another.
+        ctx.plan, ctx.log_sum_exp, ctx.mask = plan, log_sum_exp, (inputs.mask_index, inputs.mask_bits)
+        needed_out = None if log_sum_exp is None else out  # only softmax reads it again
+        ctx.save_for_backward(needed_out, q, k, v, q_t, k_t, bias, inputs.present, inputs.seed)
+        return out if weights is None else (out, weights)
+
+    @staticmethod
+    def backward(ctx: Any, d_out: Tensor, d_weights: Tensor | None = None) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        plan = ctx.plan
+        out, *saved = ctx.saved_tensors
+        inputs = Inputs(*saved, *ctx.mask)
+        if torch.is_grad_enabled():  # create_graph=True: the kernels' gradients could not be differentiated again
+            return None, None, *plain.gradients(inputs, plan.options, d_out, d_weights)
+        return None, None, *plan.backward(inputs, Results(out, ctx.log_sum_exp, None), d_out, d_weights)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> None:
+        raise NotImplementedError('the kernels have no forward-mode derivatives; use_backend("torch") has them')
+
+
+def attend(plan: Plan, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
+    results = WeaverAttention.apply(plan, inputs, inputs.q, inputs.k, inputs.v, inputs.q_t, inputs.k_t, inputs.bias)
+    return results if plan.options.return_weights else (results, None)
