@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from weaver_kernels import checks, eager, ops, rewrites
-from weaver_kernels.backends import PLAIN_BACKENDS, has_kernels
+from weaver_kernels.backends import KERNEL_BACKENDS, PLAIN_BACKENDS, has_kernels
 from weaver_kernels.mask import SpatialMask
 from weaver_kernels.plain import attention as plain
 from weaver_kernels.plan import Plan, known_plan, plan_for
@@ -37,11 +37,13 @@ def attend(inputs: Inputs, options: Options, mask: SpatialMask | None) -> tuple[
 
 def _attend_checked(inputs: Inputs, options: Options) -> tuple[Tensor, Tensor | None]:
     watched = _watched(inputs)
-    if options.backend == "auto" and not has_kernels(inputs.q.device, inputs.q.dtype):
-        return plain.attend(inputs, options)
-    if watched and (options.backend in PLAIN_BACKENDS or torch.onnx.is_in_onnx_export()):
-        return plain.attend(inputs, options)
-    if options.backend in PLAIN_BACKENDS and not _saved_tensors_are_hooked():
+    if not has_kernels(inputs.q.device, inputs.q.dtype):
+        as_composition = options.backend not in KERNEL_BACKENDS  # which refuse, and say why
+    elif watched:
+        as_composition = options.backend in PLAIN_BACKENDS or torch.onnx.is_in_onnx_export()
+    else:
+        as_composition = options.backend in PLAIN_BACKENDS and not _saved_tensors_are_hooked()
+    if as_composition:
         return plain.attend(inputs, options)
 
     batch, inputs = inputs.batch, rewrites.for_kernels(inputs)

@@ -40,9 +40,7 @@ def result_layouts(inputs: Inputs, options: Options) -> list[Layout | None]:
     return [
         _ordered_like(v, (*outer, queries, heads, v.shape[-1])),
         _dense((*inputs.batch, heads, queries), torch.float32) if options.score == "softmax" else None,
-        _dense((*inputs.batch, *pairs), torch.promote_types(q.dtype, torch.float32))
-        if options.return_weights
-        else None,
+        _dense((*inputs.batch, *pairs), torch.float32) if options.return_weights else None,
     ]
 
 

@@ -17,7 +17,7 @@ def for_kernels(inputs: Inputs) -> Inputs:
     """Unit strides on the last axes, and a bias in float32 with an entry for every pair."""
     q, k, v, q_t, k_t, bias = inputs[:6]
     if bias is not None:
-        bias = widen(bias) if q.dtype == torch.float64 else bias.float()
+        bias = bias.float()
         if inputs.mask_index is None:
             if bias.dim() < 2 or bias.shape[-2:] != (q.shape[-3], k.shape[-3]):
                 bias = bias.expand(*bias.shape[:-2], q.shape[-3], k.shape[-3])

@@ -107,7 +107,7 @@ def test_derivatives_that_the_kernels_lack_raise_and_work_on_torch(op):
         grad(lambda x: grad(loss_of(op))(x).sum())(x)
     with use_backend("torch"):
         slope = torch.func.jvp(loss_of(op), (x,), (torch.ones_like(x),))[1]
-    assert slope == pytest.approx(expected_gradient(op, x).sum(), rel=1e-3, abs=1e-3)
+    assert_close(slope, expected_gradient(op, x).sum())
 
 
 def flops(op, inputs, backend, **options):
