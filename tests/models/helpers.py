@@ -1,8 +1,8 @@
 import torch
 
 from tests.nn.helpers import make_mask
+from weaver.formats import migrate
 from weaver.models import IEEAFormer, Task, Weaver, make_config
-from weaver.models.config import ADDED_IN_FORMAT_2
 
 TASK = Task(num_nodes=7, history=5, horizon=3, steps_per_day=24)
 SMALL = {
@@ -16,7 +16,7 @@ SMALL = {
 VARIANTS = [
     ("weaver", {}),
     ("weaver", {"graph": "none"}),
-    ("weaver", ADDED_IN_FORMAT_2),
+    ("weaver", migrate(SMALL["weaver"] | {"dropout": 0.0, "graph": "auto"}, 1, "weaver")),
     ("weaver", {"score": "softmax", "graph": "road"}),
     ("weaver", {"score": "cosine", "dictionary": False}),
     ("weaver", {"score": "dot", "profile": False}),

@@ -6,11 +6,10 @@ import torch
 from torch.testing import assert_close
 
 from weaver.errors import InputError
-from weaver.models import Recipe, make_config
+from weaver.models import MODELS, Recipe, make_config
 from weaver.models.corruption import MOST_HIDDEN, hide_readings, swap_profiles
 from weaver.models.dropout import Dropout
 from weaver.models.entmax import entmax15
-from weaver.models.recipe import RECIPES
 
 
 def entmax_by_bisection(logits):
@@ -73,7 +72,7 @@ def test_a_share_of_the_nodes_gets_the_whole_profile_of_another():
     ("name", "overrides", "message"),
     [
         ("lstm", {}, "no model 'lstm'"),
-        ("weaver", {"head": 2}, "no setting 'head'"),
+        ("weaver", {"head": 2}, "'head' is not a setting"),
         ("weaver", {"heads": 3}, "must divide"),
         ("weaver", {"heads": 0}, "heads must be a whole number, at least 1"),
         ("weaver", {"heads": 2.0}, "whole number"),
@@ -90,7 +89,7 @@ def test_bad_settings_are_named(name, overrides, message):
         make_config(name, overrides)
 
 
-@pytest.mark.parametrize("recipe", RECIPES.values())
+@pytest.mark.parametrize("recipe", [model.recipe for model in MODELS.values()])
 def test_a_recipe_survives_json(recipe):
     assert Recipe.from_dict(json.loads(json.dumps(asdict(recipe)))) == recipe
 
@@ -105,7 +104,7 @@ def rates(recipe, steps_per_epoch):
 
 
 def test_schedules():
-    stepped = replace(RECIPES["ieeaformer"], milestones=(1, 2), epochs=3)
+    stepped = replace(MODELS["ieeaformer"].recipe, milestones=(1, 2), epochs=3)
     assert list(rates(stepped, 2)) == pytest.approx([1e-3, 1e-3, 1e-4, 1e-4, 1e-5, 1e-5])
     cycle = list(rates(Recipe(epochs=2), 50))
     assert max(cycle) == pytest.approx(3e-3, rel=1e-3)

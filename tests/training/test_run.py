@@ -137,7 +137,7 @@ class TestLoad:
 
     @pytest.mark.parametrize(
         ("change", "message"),
-        [({"format": 3}, "format 3"), ({"sensors": ["a"]}, "damaged"), ({"scaler": 1}, "damaged")],
+        [({"format": 4}, "format 4"), ({"sensors": ["a"]}, "damaged"), ({"scaler": 1}, "damaged")],
     )
     def test_a_record_that_cannot_be_used_is_refused(self, copy, change, message):
         (copy / "run.json").write_text(json.dumps(json.loads((copy / "run.json").read_text()) | change))

@@ -1,4 +1,4 @@
-from dataclasses import fields
+from dataclasses import asdict, fields
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +8,7 @@ import torch
 from tests.training.samples import TINY, as_series, traffic
 from weaver.data import ReadOptions, Series
 from weaver.errors import InputError
-from weaver.models.config import CONFIGS
-from weaver.models.recipe import RECIPES, Recipe
+from weaver.models import MODELS, Recipe, WeaverConfig
 from weaver.training import job
 from weaver.training.settings import RunOptions, Settings, read_config
 
@@ -21,11 +20,11 @@ def decided(sensors, windows, processes=1, **given):
     return job._decided(Settings.from_dict(given), series, windows, CPU, processes)
 
 
-@pytest.mark.parametrize("model", CONFIGS)
+@pytest.mark.parametrize("model", MODELS)
 def test_every_setting_has_a_name_of_its_own_and_is_saved(model):
-    owners = (RunOptions, Recipe, CONFIGS[model])
+    owners = (RunOptions, Recipe, MODELS[model].config_type)
     names = [field.name for owner in (*owners, ReadOptions) for field in fields(owner)]
-    assert len(names) == len(set(names))
+    assert len(names) == len(set(names)) + 1 and names.count("graph") == 2  # as given, and its kind
     saved = Settings.from_dict({"model": model}).to_dict()
     assert {field.name for owner in owners for field in fields(owner)} <= set(saved)
     assert Settings.from_dict(saved).to_dict() == saved
@@ -36,10 +35,11 @@ def test_every_setting_has_a_name_of_its_own_and_is_saved(model):
     [
         ({"epoch": 3}, "did you mean epochs"),
         ({"model": "ieeaformer", "score": "dot"}, "not a setting for the model ieeaformer"),
-        ({"model": "lstm"}, "model must be one of"),
+        ({"model": "lstm"}, "no model 'lstm'"),
         ({"epochs": 0}, "epochs must be"),
         ({"epochs": "ten"}, "epochs must be"),
         ({"learning_rate": float("nan")}, "learning_rate must be"),
+        ({"format": 4}, "not format 4"),
         ({"seed": -1}, "seed must be"),
         ({"compile": "yes"}, "compile must be"),
     ],
@@ -62,7 +62,7 @@ def test_config_files(tmp_path, name, text):
 
 def test_the_shipped_ieeaformer_config_is_its_recipe():
     values = read_config(Path(__file__).parents[2] / "configs" / "ieeaformer-pems08.toml")
-    assert Settings.from_dict(values).recipe == RECIPES["ieeaformer"]
+    assert Settings.from_dict(values).recipe == MODELS["ieeaformer"].recipe
 
 
 @pytest.mark.parametrize(("name", "text"), [("a.yaml", b"epochs: 3"), ("a.json", b"[1]"), ("a.toml", b"\xff\xfe")])
@@ -72,15 +72,15 @@ def test_other_config_files_are_refused(tmp_path, name, text):
         read_config(tmp_path / name)
 
 
-@pytest.mark.parametrize("model", CONFIGS)
+@pytest.mark.parametrize("model", MODELS)
 def test_the_default_batch_shrinks_for_large_networks_only(model):
-    assert decided(170, 10_000, model=model)[0].recipe.batch_size == RECIPES[model].batch_size
+    assert decided(170, 10_000, model=model)[0].recipe.batch_size == MODELS[model].recipe.batch_size
     assert 1 <= decided(8600, 10_000, model=model)[0].recipe.batch_size <= 3
     assert decided(8600, 10_000, model=model, batch_size=64)[0].recipe.batch_size == 64
 
 
 def test_a_short_series_gets_more_epochs_unless_they_are_set():
-    assert decided(5, 100)[0].recipe.epochs > RECIPES["weaver"].epochs == decided(5, 100_000)[0].recipe.epochs
+    assert decided(5, 100)[0].recipe.epochs > MODELS["weaver"].recipe.epochs == decided(5, 100_000)[0].recipe.epochs
     assert decided(5, 100, epochs=2)[0].recipe.epochs == 2
 
 
@@ -128,3 +128,10 @@ def test_an_epoch_holds_each_training_window_at_most_once_in_its_own_order():
     assert len(first) == len(set(first)) > len(prepared.train_starts) - TINY["batch_size"]
     assert set(first) <= set(prepared.split.train) - set(range(46, 64))  # those have no target
     assert first == prepared.batches(1).flatten().tolist() != prepared.batches(2).flatten().tolist()
+
+
+def test_only_a_files_own_number_decides_its_format():
+    named = {name: value for name, value in asdict(WeaverConfig()).items() if name not in ("median", "gates")}
+    assert Settings.from_dict(named).model == WeaverConfig()
+    assert Settings.from_dict({"format": 1}).model.median is False
+    assert Settings.from_dict({"format": 1, "median": True}).model.median is True

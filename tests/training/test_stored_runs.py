@@ -1,15 +1,17 @@
 """Runs that releases stored, trained on synthetic data. Never regenerate them: users have runs like these."""
 
-from dataclasses import replace
+import json
+import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from safetensors.torch import load_file
 
 from tests.training.samples import QUIET, traffic
-from weaver.models import FORMAT_1_WEAVER, Recipe, Task, Weaver
+from weaver.models import Task, Weaver, restore_model
 from weaver.training import load_run, train
-from weaver.training.settings import Settings, read_config
+from weaver.training.settings import Settings
 
 STORED = Path(__file__).with_name("format_1")
 
@@ -46,15 +48,24 @@ def test_a_stored_config_still_describes_its_model(tmp_path):
     assert again.model.state_dict().keys() == stored.model.state_dict().keys()
 
 
-def test_a_bare_state_dict_loads_into_the_default_of_its_release():
-    stored = load_run(STORED / "weaver", device="cpu")
-    sizes = ("width", "heads", "key_width", "code_width", "atoms", "atom_width", "transition_width")
-    config = replace(FORMAT_1_WEAVER, transition_blocks=1, **{name: stored.config[name] for name in sizes})
-    Weaver(stored.model.task, config).load_state_dict(stored.model.state_dict())
-    default = Weaver(Task(170, steps_per_day=288), FORMAT_1_WEAVER)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_description_restores_its_model_without_the_run(version):
+    folder = STORED.with_name(f"format_{version}") / "weaver"
+    description = json.loads((folder / "run.json").read_text())["model"]
+    restored = restore_model(description, load_file(folder / "model.safetensors"))
+    assert restored.config == load_run(folder, device="cpu").model.config
+
+
+def test_a_formats_number_gives_the_default_model_of_its_release():
+    default = Weaver(Task(170, steps_per_day=288), Settings.from_dict({"format": 1}).model)
     assert sum(parameter.numel() for parameter in default.parameters()) == 669_090
 
 
-def test_the_shipped_config_is_the_default_of_that_release():
-    settings = Settings.from_dict(read_config(Path(__file__).parents[2] / "configs" / "weaver-0.1.toml"))
-    assert (settings.model, settings.recipe) == (FORMAT_1_WEAVER, Recipe())
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_checkpoint_resumes_as_its_release_went_on(tmp_path, version):
+    stored = STORED.with_name(f"format_{version}")
+    folder = shutil.copytree(stored / "unfinished", tmp_path / "run")
+    train(STORED / "latest.csv", folder, resume=True, **QUIET)
+    run, expected = load_run(folder, device="cpu"), pd.read_csv(stored / "unbroken-log.csv", index_col="epoch")
+    assert run.finished
+    assert run.log[expected.columns].to_numpy() == pytest.approx(expected.to_numpy(), rel=1e-3)

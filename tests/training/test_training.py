@@ -52,7 +52,7 @@ def test_a_finished_run_holds_its_files_and_no_others(trained):
     expected = {"run.json", "config.json", "model.safetensors", "averages.safetensors", "log.csv", "metrics.json"}
     assert set(contents(trained.folder)) == expected
     assert trained.metrics["backend"] in ("cpu", "torch")
-    assert trained.config["zeros"] == trained.record.zeros
+    assert trained.config["zeros"] == trained.record.read_options.zeros
 
 
 def test_the_saved_config_repeats_the_run(trained, tmp_path):

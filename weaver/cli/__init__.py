@@ -1,7 +1,7 @@
 """Fused spatiotemporal attention for PyTorch, with two traffic forecasters."""
 
 # Each command is a module of this package with `add_arguments(parser)` and `run(args)`. Its docstring is its help.
-# It imports torch, pandas and the like inside `run`, so that `weaver --help` answers at once.
+# It imports torch, pandas and the like inside those, so that `weaver --help` answers at once.
 
 import argparse
 import importlib
@@ -29,10 +29,11 @@ TRAIN_EXTRA_MODULES = frozenset(
 INTERRUPTED = 130  # the shell's status for SIGINT
 
 
-def build_parser(commands: Sequence[str] = COMMANDS) -> argparse.ArgumentParser:
+def build_parser(command: str) -> argparse.ArgumentParser:
+    """It knows the arguments of `command` alone. If that is no command, it lists them all."""
     parser = argparse.ArgumentParser(prog="weaver", description=__doc__)
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in commands:
+    for name in [command] if command in COMMANDS else COMMANDS:
         module = importlib.import_module(f"{__name__}.{name}")
         description = module.__doc__ or ""
         subparser = subparsers.add_parser(
@@ -41,7 +42,8 @@ def build_parser(commands: Sequence[str] = COMMANDS) -> argparse.ArgumentParser:
             description=description,
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
-        module.add_arguments(subparser)
+        if name == command:
+            module.add_arguments(subparser)
         subparser.set_defaults(run_command=module.run)
     return parser
 
@@ -49,10 +51,10 @@ def build_parser(commands: Sequence[str] = COMMANDS) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
-    args = build_parser(words[:1] if words[0] in COMMANDS else COMMANDS).parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a sensor id may not fit the terminal's encoding
     try:
+        args = build_parser(words[0]).parse_args(words)
         args.run_command(args)
     except InputError as error:
         return _stop(f"error: {error}")

@@ -15,19 +15,12 @@ from typing import Any
 from weaver.cli.shared import add_device_argument
 from weaver.data import add_read_arguments
 from weaver.errors import InputError
-from weaver.models.config import CONFIGS
-
-ABLATIONS = {
-    "attention": ("attention", "Weaver without attention"),
-    "dictionary": ("dictionary", "Weaver without its phase dictionary"),
-    "profile": ("profile", "Weaver without the weekly profile of the training span"),
-    "embeddings": ("use_embeddings", "IEEAFormer without its time and learned embeddings"),
-    "convolution": ("use_convolution", "IEEAFormer without its temporal convolution"),
-    "masks": ("use_masks", "IEEAFormer without its spatial masks"),
-}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    from weaver.models import MODELS, Recipe
+    from weaver.training.settings import RunOptions
+
     parser.usage = "%(prog)s DATA [--out RUN] [--epochs N] [options]"
     parser.add_argument("data", metavar="DATA", nargs="?", help="a file, a folder of files, or a preset's name")
     parser.add_argument("--out", metavar="RUN", help="the run folder (default: a new one under runs/)")
@@ -35,38 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace the run in that folder")
     parser.add_argument("--config", metavar="FILE", help="settings in TOML or JSON, which flags override")
     parser.add_argument("--set", metavar="NAME=VALUE", action="append", help="any setting, such as dropout=0.2")
-
-    model = parser.add_argument_group("the model")
-    model.add_argument("--model", choices=list(CONFIGS), help="default: weaver")
-    model.add_argument("--history", type=int, metavar="STEPS", help="steps in (default: 12)")
-    model.add_argument("--horizon", type=int, metavar="STEPS", help="steps out (default: 12)")
-    model.add_argument(
-        "--graph",
-        metavar="FILE",
-        help="the road graph, which IEEAFormer needs and Weaver's spatial factor is then restricted to; "
-        "or `road` for the preset's; for Weaver also `correlation` (its default, found in the data) or `none`",
-    )
-    model.add_argument("--score", choices=("tanimoto", "softmax", "cosine", "dot"), help="Weaver's attention score")
-    model.add_argument("--heads", type=int, metavar="N", help="Weaver's attention heads")
-    for flag, (setting, description) in ABLATIONS.items():
-        model.add_argument(f"--no-{flag}", dest=setting, action="store_false", default=None, help=description)
-
-    training = parser.add_argument_group("training (defaults follow the model and the size of the data)")
-    training.add_argument("--epochs", type=int, metavar="N")
-    training.add_argument("--seed", type=int, metavar="S", help="default: 0")
-    training.add_argument("--batch-size", type=int, metavar="N", help="windows per step, over all processes")
-    training.add_argument("--learning-rate", type=float, metavar="RATE")
-    training.add_argument("--patience", type=int, metavar="N", help="stop after N epochs without a better validation")
-    training.add_argument("--max-batches", type=int, metavar="N", help="cut each epoch short, for a quick trial")
-    training.add_argument(
-        "--no-test", dest="test", action="store_false", default=None, help="score the validation windows only"
-    )
-    training.add_argument("--no-pictures", dest="pictures", action="store_false", default=None, help="draw nothing")
-    add_device_argument(training)
-    training.add_argument("--precision", choices=("bfloat16", "float32"), help="default: bfloat16 where it is native")
-    training.add_argument(
-        "--compile", action=argparse.BooleanOptionalAction, help="default: where the run is long enough to repay it"
-    )
+    parser.add_argument("--no-pictures", dest="pictures", action="store_false", default=None, help="draw nothing")
+    add_device_argument(parser)
+    RunOptions.add_flags(parser.add_argument_group("the run"))
+    Recipe.add_flags(parser.add_argument_group("training (defaults follow the model and the size of the data)"))
+    for name, model in MODELS.items():  # two models may share a flag, such as --heads
+        model.config_type.add_flags(parser.add_argument_group(f"the model {name}", conflict_handler="resolve"))
     add_read_arguments(parser)
 
 

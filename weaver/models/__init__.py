@@ -1,24 +1,18 @@
-"""Two traffic forecasters. Whatever needs torch loads on first use, so that settings can be read without it."""
+"""Two traffic forecasters. Each has a module with its settings, recipe and network; `build.MODELS` lists them."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-from weaver.models.config import FORMAT_1_WEAVER, IEEAFormerConfig, Task, WeaverConfig, make_config
+from weaver.models.build import MODELS, make_config, restore_model
+from weaver.models.forecaster import Forecaster, ModelConfig, Task
+from weaver.models.ieeaformer import IEEAFormer, IEEAFormerConfig
 from weaver.models.recipe import Recipe
-
-if TYPE_CHECKING:
-    from weaver.models.forecaster import Forecaster
-    from weaver.models.ieeaformer import IEEAFormer
-    from weaver.models.restore import MODELS, restore_model
-    from weaver.models.weaver import Explanation, Weaver
+from weaver.models.weaver import Explanation, Weaver, WeaverConfig
 
 __all__ = [
-    "FORMAT_1_WEAVER",
     "MODELS",
     "Explanation",
     "Forecaster",
     "IEEAFormer",
     "IEEAFormerConfig",
+    "ModelConfig",
     "Recipe",
     "Task",
     "Weaver",
@@ -26,17 +20,3 @@ __all__ = [
     "make_config",
     "restore_model",
 ]
-_MODULES = {
-    "MODELS": "restore",
-    "Explanation": "weaver",
-    "Forecaster": "forecaster",
-    "IEEAFormer": "ieeaformer",
-    "Weaver": "weaver",
-    "restore_model": "restore",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,66 +1,81 @@
-"""A fresh model, with the masks and statistics that it takes from the training span. Needs the `train` extra."""
+"""Any model by its name: fresh from a training span, or restored from its description and state dict."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import Tensor
 
-from weaver import graphs
-from weaver.data import Series
 from weaver.errors import InputError
-from weaver.models.config import IEEAFormerConfig, ModelConfig, Task, WeaverConfig
-from weaver.models.forecaster import Forecaster
-from weaver.models.ieeaformer import IEEAFormer
-from weaver.models.weaver import Weaver
+from weaver.formats import migrate
+from weaver.models import ieeaformer, weaver
+from weaver.models.forecaster import Description, Forecaster, ModelConfig, Task
+from weaver.nn._masked import NODES_KEY, MaskedLayer
+from weaver_kernels import SpatialMask
+
+if TYPE_CHECKING:
+    from weaver.data import Series
+    from weaver.graphs import Graph
+
+MODELS: dict[str, type[Forecaster]] = {"weaver": weaver.Weaver, "ieeaformer": ieeaformer.IEEAFormer}
+MISFIT = "the weights do not fit the model's description"
+
+
+def model_named(name: object) -> type[Forecaster]:
+    if str(name) not in MODELS:
+        raise InputError(f"there is no model {name!r}; choose {' or '.join(MODELS)}")
+    return MODELS[str(name)]
+
+
+def make_config(name: str, overrides: Mapping[str, Any] | None = None) -> ModelConfig:
+    """The default configuration of the model called `name`, with `overrides`."""
+    return model_named(name).config_type.from_dict(overrides or {})
 
 
 def build_model(
     config: ModelConfig,
-    span: Series,
+    span: "Series",
     *,
     mean: float,
     std: float,
     history: int = 12,
     horizon: int = 12,
-    graph: "graphs.Graph | None" = None,
+    graph: "Graph | None" = None,
 ) -> Forecaster:
     """`span` holds, in real units, just the rows that training windows cover. The model reads (x - mean) / std."""
+    if config.needs_road and graph is None:
+        raise InputError(f"the model {config.name} needs a road graph with these settings: give --graph FILE")
     calendar = span.calendar()
     task = Task(len(span.sensors), history, horizon, None if calendar is None else int(calendar.slots_per_day))
-    model: Weaver | IEEAFormer
-    if isinstance(config, WeaverConfig):
-        model = _build_weaver(task, config, span, graph)
-    else:
-        model = _build_ieeaformer(task, config, span, graph)
-    if calendar is not None:
-        time_of_day, weekday = torch.from_numpy(calendar.slot), torch.from_numpy(calendar.weekday)
-        if model.calendar is not None:
-            model.calendar.set_seen(time_of_day[:-horizon], weekday[:-horizon])  # the last rows are only ever targets
-        if isinstance(model, Weaver) and model.profile is not None:
-            model.profile.fit(torch.tensor(span.values).sub_(mean).div_(std), time_of_day, weekday)
+    model = MODELS[config.name].build(task, config, span, graph)
+    model.fit_span(span, mean, std)
     return model
 
 
-def _build_weaver(task: Task, config: WeaverConfig, span: Series, graph: "graphs.Graph | None") -> Weaver:
-    if config.graph == "auto":
-        config = replace(config, graph="correlation")
-    if not config.needs_mask:
-        return Weaver(task, config)
-    if config.graph == "correlation":
-        return Weaver(task, config, mask=graphs.correlation_mask(span, config.neighbors))
-    if graph is None:
-        raise InputError("restricting Weaver to the road graph needs that graph: give --graph FILE")
-    return Weaver(task, config, mask=graphs.short_range_mask(graph, config.hops))
+def read_description(stored: Mapping[str, Any]) -> Description:
+    """What `Forecaster.describe` gave, in any format. Formats 1 and 2 had no number, but name all their settings."""
+    try:
+        config = make_config(stored["name"], migrate(stored["config"], stored.get("format", 1), stored["name"]))
+        return Description(Task.from_dict(stored["task"]), config)
+    except (KeyError, TypeError) as error:
+        raise InputError(f"the model's description is incomplete: {error}") from error
 
 
-def _build_ieeaformer(task: Task, config: IEEAFormerConfig, span: Series, graph: "graphs.Graph | None") -> IEEAFormer:
-    if graph is None:
-        if config.use_masks:
-            raise InputError("IEEAFormer needs the road graph: give --graph FILE, or turn use_masks off")
-        return IEEAFormer(task, config)
-    return IEEAFormer(
-        task,
-        config,
-        short_range=graphs.short_range_mask(graph, config.hops) if config.use_masks else None,
-        long_range=graphs.dtw_mask(span, config.similar_nodes) if config.use_masks else None,
-        eigenvectors=torch.from_numpy(graphs.laplacian_eigenvectors(graph, config.eigenvectors)),
-    )
+def restore_model(description: Mapping[str, Any] | Description, state_dict: Mapping[str, Tensor]) -> Forecaster:
+    """The model that gave `describe()` and `state_dict()`, in eval mode on the CPU."""
+    task, config = description if isinstance(description, Description) else read_description(description)
+    for key, value in state_dict.items():
+        if key.endswith(NODES_KEY) and value.tolist() != task.num_nodes:
+            raise InputError(f"{MISFIT}: {key} is not {task.num_nodes}")
+    awaited = SpatialMask.from_edge_index(torch.zeros(2, 0, dtype=torch.int64), 0)
+    try:
+        with torch.random.fork_rng(devices=[]):  # the initial weights are thrown away, so they use up no randomness
+            model = MODELS[config.name].blank(task, config, awaited)
+        model.load_state_dict(state_dict)
+    except RuntimeError as error:
+        cause = " ".join(line.strip() for line in str(error).splitlines()[:2])
+        raise InputError(f"{MISFIT}: {cause[:300]}") from error
+    for name, layer in model.named_modules():
+        if isinstance(layer, MaskedLayer) and layer.mask is awaited:
+            raise InputError(f"{MISFIT}: {name} has no mask")
+    return model.eval()

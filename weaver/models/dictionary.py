@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from weaver.models.config import Task, WeaverConfig
 from weaver.models.entmax import entmax15
+from weaver.models.forecaster import Task
 
 ATOM_STD = 0.5
 
@@ -13,11 +13,11 @@ ATOM_STD = 0.5
 class PhaseDictionary(nn.Module):
     """Describes each node's history by a sparse mixture of learned atoms, each (P, atom_width)."""
 
-    def __init__(self, task: Task, config: WeaverConfig) -> None:
+    def __init__(self, task: Task, atoms: int, atom_width: int) -> None:
         super().__init__()
-        self.logits = nn.Linear(task.history, 2 * config.atoms)
+        self.logits = nn.Linear(task.history, 2 * atoms)
         self.log_temperature = nn.Parameter(torch.zeros(task.num_nodes, 1))
-        self.atoms = nn.Parameter(ATOM_STD * torch.randn(config.atoms, task.history, config.atom_width))
+        self.atoms = nn.Parameter(ATOM_STD * torch.randn(atoms, task.history, atom_width))
 
     def weights(self, history: Tensor) -> Tensor:
         """(B, N, P) -> (B, N, atoms)"""

@@ -1,13 +1,57 @@
-"""The interface that both models share."""
+"""What every model has: a task, a configuration, and one interface."""
 
-from dataclasses import asdict
-from typing import Any, ClassVar
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
-from weaver.models.config import ModelConfig, Task
+from weaver.checked import Checked, Count
+from weaver.errors import InputError
+from weaver.formats import FORMAT
+from weaver.models.calendar import CalendarEmbeddings
 from weaver.models.recipe import Recipe
+from weaver_kernels import SpatialMask
+
+if TYPE_CHECKING:
+    from weaver.data import Series
+    from weaver.graphs import Graph
+
+GraphKind = Literal["auto", "none", "correlation", "road"]
+WIDEST_HEAD = 256  # of the attention kernels
+
+
+def check_heads(name: str, heads: int, width: int) -> None:
+    if width % heads or width // heads > WIDEST_HEAD:
+        raise InputError(f"{name} ({heads}) must divide the width ({width}) into equal parts of at most {WIDEST_HEAD}")
+
+
+@dataclass(frozen=True)
+class Task(Checked):
+    num_nodes: Count
+    history: Count = 12
+    horizon: Count = 12
+    steps_per_day: Count | None = None  # None: the data has no calendar
+
+
+@dataclass(frozen=True)
+class ModelConfig(Checked):
+    """Stored models depend on every field's meaning and default. `weaver.formats` keeps those that have changed."""
+
+    name: ClassVar[str]
+    graph: GraphKind = field(default="auto", kw_only=True)  # what attention across nodes is restricted to
+
+    @property
+    def needs_road(self) -> bool:
+        return self.graph == "road"
+
+
+class Description(NamedTuple):
+    task: Task
+    config: ModelConfig
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format": FORMAT, "name": self.config.name, "task": asdict(self.task), "config": asdict(self.config)}
 
 
 class Forecaster(nn.Module):
@@ -22,16 +66,35 @@ class Forecaster(nn.Module):
     name: ClassVar[str]
     config_type: ClassVar[type[ModelConfig]]
     recipe: ClassVar[Recipe]
+    positions_per_batch: ClassVar[int]  # the most (step, sensor) pairs in a default batch: a few GB of activations
+    least_steps: ClassVar[int]  # a short series gets more epochs by default, until it makes this many steps
     hidden_layers: ClassVar[tuple[str, ...]]  # the submodules that lie between the embeddings and the readout
     config: ModelConfig
+    calendar: CalendarEmbeddings | None
 
     def __init__(self, task: Task) -> None:
         super().__init__()
-        self.task = task
+        self.task, self.calendar = task, None
+
+    @classmethod
+    def build(cls, task: Task, config: Any, span: "Series", graph: "Graph | None") -> Self:
+        """A fresh model, with its masks from the training span and the road graph. Needs the `train` extra."""
+        raise NotImplementedError
+
+    @classmethod
+    def blank(cls, task: Task, config: Any, mask: SpatialMask) -> Self:
+        """A model to load a state dict into. `mask` stands in for each mask until the saved one replaces it."""
+        raise NotImplementedError
+
+    def fit_span(self, span: "Series", mean: float, std: float) -> None:
+        """Takes the statistics that the model keeps of its training span."""
+        if self.calendar is not None and (calendar := span.calendar()):
+            inputs = slice(-self.task.horizon)  # the last rows are only ever targets
+            self.calendar.set_seen(torch.from_numpy(calendar.slot[inputs]), torch.from_numpy(calendar.weekday[inputs]))
 
     def describe(self) -> dict[str, Any]:
         """What `restore_model` needs beside the state dict, ready for JSON."""
-        return {"name": self.name, "task": asdict(self.task), "config": asdict(self.config)}
+        return Description(self.task, self.config).to_dict()
 
     def hidden_matrices(self) -> list[nn.Parameter]:
         """The weights that Muon trains."""

@@ -1,16 +1,63 @@
 """IEEAFormer (Liu and Wang, 2025): attention over time, then over near and over similar nodes."""
 
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from weaver.checked import Count, Rate, flag
 from weaver.models.calendar import CalendarEmbeddings
-from weaver.models.config import IEEAFormerConfig, Task
 from weaver.models.dropout import Dropout
-from weaver.models.forecaster import Forecaster
-from weaver.models.recipe import RECIPES
+from weaver.models.forecaster import Forecaster, ModelConfig, Task, check_heads
+from weaver.models.recipe import Recipe
 from weaver.nn import MaskedSpatialAttention, TemporalContextAttention
 from weaver_kernels import SpatialMask
+
+if TYPE_CHECKING:
+    from weaver.data import Series
+    from weaver.graphs import Graph
+
+
+@dataclass(frozen=True)
+class IEEAFormerConfig(ModelConfig):
+    name = "ieeaformer"
+
+    reading_width: Count = 24
+    time_of_day_width: Count = 24
+    weekday_width: Count = 24
+    adaptive_width: Count = 80
+    feed_forward_width: Count = 256
+    dropout: Rate = 0.1
+
+    temporal_layers: Count = 3
+    temporal_heads: Count = 8
+    kernel_size: Count = 3
+
+    spatial_layers: Count = 3
+    spatial_heads: Count = 4
+    eigenvectors: Count = 8
+    hops: Count = 6  # the short range
+    similar_nodes: Count = 5  # the long range, a node itself included
+
+    # The paper's three ablations.
+    use_embeddings: bool = flag(True, "without the time and learned embeddings", name="embeddings")
+    use_convolution: bool = flag(True, "without the temporal convolution", name="convolution")
+    use_masks: bool = flag(True, "without the spatial masks", name="masks")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_heads("temporal_heads", self.temporal_heads, self.width)
+        check_heads("spatial_heads", self.spatial_heads, self.width)
+
+    @property
+    def needs_road(self) -> bool:
+        return self.use_masks or self.graph == "road"
+
+    @property
+    def width(self) -> int:
+        return self.reading_width + self.time_of_day_width + self.weekday_width + self.adaptive_width
 
 
 class PlainTemporalAttention(MaskedSpatialAttention):
@@ -44,7 +91,19 @@ class IEEAFormer(Forecaster):
 
     name = IEEAFormerConfig.name
     config_type = IEEAFormerConfig
-    recipe = RECIPES[name]
+    recipe = Recipe(
+        optimizer="adam",
+        learning_rate=1e-3,
+        weight_decay=1.5e-3,
+        schedule="steps",
+        milestones=(25, 45, 65),
+        loss="huber",
+        clip_norm=None,
+        batch_size=16,
+        epochs=100,
+        patience=20,
+    )
+    positions_per_batch, least_steps = 100_000, 300
     hidden_layers = ("temporal", "short_range", "long_range", "merge")
     config: IEEAFormerConfig
     eigenvectors: Tensor
@@ -66,7 +125,6 @@ class IEEAFormer(Forecaster):
 
         # The reading's embedding takes over the share of any that is absent, so ablations keep the model's width.
         reading_width = width
-        self.calendar: CalendarEmbeddings | None = None
         self.adaptive: nn.Parameter | None = None
         if config.use_embeddings:
             self.adaptive = nn.Parameter(torch.empty(task.history, task.num_nodes, config.adaptive_width))
@@ -93,6 +151,24 @@ class IEEAFormer(Forecaster):
         self.long_range = self._spatial_stack(long_range)
         self.merge = nn.Linear(2 * width, width)
         self.readout = nn.Linear(task.history * width, task.horizon)
+
+    @classmethod
+    def build(cls, task: Task, config: IEEAFormerConfig, span: "Series", graph: "Graph | None") -> Self:
+        from weaver.graphs import dtw_mask, laplacian_eigenvectors, short_range_mask
+
+        if graph is None:
+            return cls(task, config)
+        return cls(
+            task,
+            config,
+            short_range=short_range_mask(graph, config.hops) if config.use_masks else None,
+            long_range=dtw_mask(span, config.similar_nodes) if config.use_masks else None,
+            eigenvectors=torch.from_numpy(laplacian_eigenvectors(graph, config.eigenvectors)),
+        )
+
+    @classmethod
+    def blank(cls, task: Task, config: IEEAFormerConfig, mask: SpatialMask) -> Self:
+        return cls(task, config, short_range=mask, long_range=mask)
 
     def forward(
         self,

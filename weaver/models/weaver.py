@@ -1,25 +1,77 @@
 """Weaver (Cheong, Davis and Choi, 2026): a phase dictionary, one pass of Kronecker attention, and a transition."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from weaver.checked import Amount, Count, Rate, flag
+from weaver.errors import InputError
 from weaver.models.calendar import CalendarEmbeddings, SmoothCalendar
-from weaver.models.config import Task, WeaverConfig
 from weaver.models.corruption import hide_readings, swap_profiles
 from weaver.models.dictionary import PhaseDictionary
 from weaver.models.dropout import Dropout
-from weaver.models.forecaster import Forecaster
+from weaver.models.forecaster import WIDEST_HEAD, Forecaster, ModelConfig, Task, check_heads
 from weaver.models.profile import WeeklyProfile
-from weaver.models.recipe import RECIPES
+from weaver.models.recipe import Recipe
 from weaver.nn import KroneckerAttention
 from weaver_kernels import SpatialMask
+
+if TYPE_CHECKING:
+    from weaver.data import Series
+    from weaver.graphs import Graph
 
 EMBEDDING_STD = 0.1
 CODE_STD = 0.5
 STATE_RMS = 0.3  # of a normalised state: about that of a fresh one, so that the codes beside it keep their say
+
+
+@dataclass(frozen=True)
+class WeaverConfig(ModelConfig):
+    """`graph="auto"` is "correlation" where there is data, and otherwise the mask, if one is given."""
+
+    name = "weaver"
+
+    width: Count = 32
+    dropout: Rate = 0.0
+    hidden_inputs: Rate = 0.2  # the share of training windows that lose some readings
+
+    profile: bool = flag(True, "without each sensor's usual readings by weekday and time of day")
+    half_life: Amount = 7.0  # in days, of a reading's weight in the profile's mean; 0 for no ageing
+    median: bool = True  # the profile's second channel
+    gates: bool = True  # the readout decides how far each forecast returns to the profile
+    swapped_profiles: Rate = 0.04  # the share of nodes that training gives another's profile
+    embedding_tables: bool = False  # of nodes and the calendar, beside the profile; without one they are always there
+
+    attention: bool = flag(True, "without attention")
+    score: Literal["tanimoto", "softmax", "cosine", "dot"] = flag("tanimoto", "the attention score")
+    heads: Count = flag(4, "attention heads", "N")
+    key_width: Count = 16
+    code_width: Count = 16
+    neighbors: Count = 12  # for graph="correlation"
+    hops: Count = 2  # for graph="road"
+    attention_norm: bool = True  # bounds what one faulty sensor can do to its neighbours
+    node_dropout: Rate = 0.25  # the share of nodes that training hides from attention
+
+    dictionary: bool = flag(True, "without the phase dictionary")
+    atoms: Count = 32
+    atom_width: Count = 8
+
+    transition_width: Count = 128
+    transition_blocks: Count = 2
+
+    @property
+    def needs_mask(self) -> bool:
+        return self.attention and self.graph in ("correlation", "road")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.attention:
+            check_heads("heads", self.heads, self.width)
+        if self.key_width > WIDEST_HEAD:
+            raise InputError(f"key_width must be at most {WIDEST_HEAD}, not {self.key_width}")
 
 
 @dataclass(frozen=True)
@@ -55,7 +107,8 @@ class Weaver(Forecaster):
 
     name = WeaverConfig.name
     config_type = WeaverConfig
-    recipe = RECIPES[name]
+    recipe = Recipe(optimizer="muon", learning_rate=4e-3, weight_decay=0.2, batch_size=8, epochs=2)
+    positions_per_batch, least_steps = 400_000, 2000
     hidden_layers = ("attention", "flatten", "blocks")
     config: WeaverConfig
 
@@ -66,7 +119,6 @@ class Weaver(Forecaster):
 
         # A profile says what is usual at each node and time. Tables of embeddings beside it would only memorise.
         tables = config.embedding_tables or not config.profile or task.steps_per_day is None
-        self.calendar: CalendarEmbeddings | None = None
         self.smooth_calendar: SmoothCalendar | None = None
         if task.steps_per_day is not None:
             if tables:
@@ -84,7 +136,7 @@ class Weaver(Forecaster):
             self.outlook = nn.Linear(channels * task.horizon, config.transition_width, bias=False)
             self.reversion = nn.Parameter(torch.arange(1, task.horizon + 1) / (2 * task.horizon))
 
-        self.dictionary = PhaseDictionary(task, config) if config.dictionary else None
+        self.dictionary = PhaseDictionary(task, config.atoms, config.atom_width) if config.dictionary else None
         # A constant feature stands in for the bias, whose gradient would be one more pass over (B, N, P, 2E).
         self.lift = nn.Linear(3 + channels + config.dictionary * config.atom_width, 2 * width, bias=False)
         self.node_embedding = nn.Parameter(EMBEDDING_STD * torch.randn(nodes, 1, width)) if tables else None
@@ -115,6 +167,28 @@ class Weaver(Forecaster):
         self.readout = nn.Linear(config.transition_width, (1 + config.gates * channels) * task.horizon)
         nn.init.zeros_(self.readout.weight)
         nn.init.zeros_(self.readout.bias)
+
+    @classmethod
+    def build(cls, task: Task, config: WeaverConfig, span: "Series", graph: "Graph | None") -> Self:
+        from weaver.graphs import correlation_mask, short_range_mask
+
+        if config.graph == "auto":
+            config = replace(config, graph="correlation")
+        if not config.needs_mask:
+            return cls(task, config)
+        if config.needs_road and graph is not None:
+            return cls(task, config, mask=short_range_mask(graph, config.hops))
+        return cls(task, config, mask=correlation_mask(span, config.neighbors))
+
+    @classmethod
+    def blank(cls, task: Task, config: WeaverConfig, mask: SpatialMask) -> Self:
+        return cls(task, config, mask=mask if config.needs_mask else None)
+
+    def fit_span(self, span: "Series", mean: float, std: float) -> None:
+        super().fit_span(span, mean, std)
+        if self.profile is not None and (calendar := span.calendar()):
+            readings = torch.tensor(span.values).sub_(mean).div_(std)
+            self.profile.fit(readings, torch.from_numpy(calendar.slot), torch.from_numpy(calendar.weekday))
 
     def forward(
         self,

@@ -1,7 +1,6 @@
 """What lies behind one of Weaver's forecasts: factor maps, strongest influences and dictionary use."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,11 +9,10 @@ import torch
 from weaver.data import Series
 from weaver.data.messages import quoted, some
 from weaver.errors import InputError
-from weaver.models import Weaver
+from weaver.models import Forecaster, Weaver
 from weaver.training.scoring import model_inputs
-
-if TYPE_CHECKING:
-    from weaver.training.run import Run
+from weaver.training.statistics import Scaler
+from weaver.training.windows import Batch
 
 MOST_MAPPED = 400  # sensors in the spatial maps; more would be less than a pixel each
 MOST_COMPARED = 2000  # recent steps in which to look for a moment worth explaining
@@ -44,23 +42,20 @@ class ForecastExplanation:
         )
 
 
-def explain(run: "Run", series: Series, sensor: str | None, at: str | None) -> ForecastExplanation:
-    model = run.model
+def explain(model: Forecaster, scaler: Scaler, series: Series, batch: Batch, sensor: str | None) -> ForecastExplanation:
+    """`batch` is the one window that ends with the last row of `series`."""
     if not isinstance(model, Weaver):
         raise InputError(f"only Weaver has factor maps and a dictionary to explain, and this run is {model.name}")
     if not (model.config.attention or model.config.dictionary):
         raise InputError("this run has neither attention nor a dictionary, so there is nothing to explain")
     if sensor is not None and sensor not in series.sensors:
         raise InputError(f"there is no sensor {quoted(sensor)}; the run has {some(series.sensors)}")
-    history = model.task.history
-    rows = _liveliest_moment(series, history, run.record.test_row) if at is None else _rows_until(series, at)
-    batch = run.window_ending_at(series, rows)
     change = (batch.inputs[0, -1] - batch.inputs[0, 0]).abs().nan_to_num(-1)
     chosen = int(change.argmax()) if sensor is None else series.sensors.index(sensor)
     first = min(max(chosen - MOST_MAPPED // 2, 0), max(len(series.sensors) - MOST_MAPPED, 0))
-    mapped = torch.arange(first, min(first + MOST_MAPPED, len(series.sensors)), device=run.device)
+    mapped = torch.arange(first, min(first + MOST_MAPPED, len(series.sensors)), device=batch.inputs.device)
 
-    found = model.explain(*model_inputs(batch, run.record.scaler), sensors=mapped)
+    found = model.explain(*model_inputs(batch, scaler), sensors=mapped)
     temporal = spatial = influence = None
     if found.temporal is not None and found.spatial is not None:
         temporal, into_mapped = found.temporal[0].cpu().numpy(), found.spatial[0].cpu().numpy()
@@ -69,7 +64,7 @@ def explain(run: "Run", series: Series, sensor: str | None, at: str | None) -> F
     return ForecastExplanation(
         sensors=series.sensors,
         sensor=chosen,
-        moment=f"step {rows}" if series.times is None else str(series.times[rows - 1]),
+        moment=f"step {len(series.values)}" if series.times is None else str(series.times[-1]),
         mapped=mapped.cpu().numpy(),
         temporal=temporal,
         spatial=spatial,
@@ -78,7 +73,7 @@ def explain(run: "Run", series: Series, sensor: str | None, at: str | None) -> F
     )
 
 
-def _liveliest_moment(series: Series, history: int, test_row: int) -> int:
+def liveliest_moment(series: Series, history: int, test_row: int) -> int:
     """How many rows lead up to the end of the recent window over which the readings changed most."""
     rows = len(series.values)
     first = max(rows - MOST_COMPARED, test_row if rows > test_row + history else 0)
@@ -89,7 +84,7 @@ def _liveliest_moment(series: Series, history: int, test_row: int) -> int:
     return first + int(change.argmax()) + history
 
 
-def _rows_until(series: Series, at: str) -> int:
+def rows_until(series: Series, at: str) -> int:
     if series.times is None:
         if not (at.isdecimal() and 1 <= int(at) <= len(series.values)):
             raise InputError(f"{series.name} has no times, so --at is a step from 1 to {len(series.values)}")

@@ -11,16 +11,12 @@ from weaver.data import Series, Split, fetch_graph, split_windows
 from weaver.errors import InputError
 from weaver.graphs import Graph, read_graph
 from weaver.machine import can_compile, has_bfloat16
-from weaver.models import Forecaster
+from weaver.models import MODELS, Forecaster
 from weaver.models.build import build_model
-from weaver.training.settings import GRAPH_KINDS, Settings
+from weaver.training.settings import Settings
 from weaver.training.statistics import Scaler, average_by_time_of_day
 from weaver.training.windows import count_targets
 
-# A default batch holds at most this many (step, sensor) positions, which keeps its activations to a few GB.
-POSITIONS_PER_BATCH = {"weaver": 400_000, "ieeaformer": 100_000}
-# A short series gets more epochs by default, until the optimiser has taken this many steps.
-LEAST_STEPS = {"weaver": 2000, "ieeaformer": 300}
 # Compiling pays from about this many positions in all, where each step's overhead counts as STEP_POSITIONS more.
 COMPILE_POSITIONS, STEP_POSITIONS = 150_000_000, 12_000
 
@@ -106,18 +102,18 @@ def _decided(
     settings: Settings, series: Series, windows: int, device: torch.device, processes: int
 ) -> tuple[Settings, int]:
     """The settings with every default that depends on data or machine filled in, and the steps in an epoch."""
-    run, recipe = settings.run, settings.recipe
+    run, recipe, model = settings.run, settings.recipe, MODELS[settings.run.model]
     positions = run.history * len(series.sensors)
     batch_size = recipe.batch_size
     if "batch_size" not in settings.given:
-        batch_size = min(max(batch_size, processes), max(POSITIONS_PER_BATCH[run.model] // positions, 1) * processes)
+        batch_size = min(max(batch_size, processes), max(model.positions_per_batch // positions, 1) * processes)
     batch_size = min(batch_size, windows)
     if batch_size < processes:
         raise InputError(f"{processes} processes cannot share a batch of {batch_size} windows; raise --batch-size")
     steps_per_epoch = windows // batch_size
     epochs = recipe.epochs
     if "epochs" not in settings.given:
-        epochs = min(max(epochs, math.ceil(LEAST_STEPS[run.model] / steps_per_epoch)), 10 * epochs)
+        epochs = min(max(epochs, math.ceil(model.least_steps / steps_per_epoch)), 10 * epochs)
     patience = recipe.patience
     if "patience" not in settings.given:
         patience = max(patience, patience * epochs // recipe.epochs)
@@ -137,9 +133,7 @@ def _decided(
 
 
 def _road_graph(settings: Settings, series: Series) -> Graph | None:
-    name = settings.graph
-    if name == "road" or (name is None and getattr(settings.model, "use_masks", False)):
-        if series.options.preset is None:
-            raise InputError(f"the model {settings.run.model} needs a road graph here: give --graph FILE")
+    file = settings.run.graph_file
+    if file is None and settings.model.needs_road and series.options.preset:
         return read_graph(fetch_graph(series.options.preset), series.sensors)
-    return None if name is None or name in GRAPH_KINDS else read_graph(name, series.sensors)
+    return None if file is None else read_graph(file, series.sensors)

@@ -31,7 +31,7 @@ def read_for_run(record: Record, data: Data | None, read_options: Mapping[str, A
                 f"{format_step(record.step)}; resample the data, or train a run on it"
             )
     if series.measure and record.measure and series.measure.casefold() != record.measure.casefold():
-        channel = record.options.measure or ""  # a preset names the measure that an array only numbers
+        channel = record.read_options.measure or ""  # a preset names the measure that an array only numbers
         if not channel.isdecimal() or series.options.measure != channel:
             raise InputError(f"the run forecasts the measure {quoted(record.measure)}, not {quoted(series.measure)}")
     return series.select(record.sensors)
@@ -43,10 +43,10 @@ def _read(record: Record, data: Any, given: ReadOptions) -> Series:
         raise InputError("the run was trained on data in memory, so give the data")
     if given.start and not given.step and record.step is not None:
         given = replace(given, step=format_step(record.step))
-    own = record.options.overridden_by(given)
+    own = record.read_options.overridden_by(given)
     if data is None and own.preset:
         return read_series(source, own)
-    series = read_series(source, record.options.for_new_data().overridden_by(given))
+    series = read_series(source, record.read_options.for_new_data().overridden_by(given))
     # The stored start dates the training readings alone: later ones may have taken their place, under the same name.
     rows = len(series.values)
     if series.step is None and record.step is not None and (rows == record.rows if own.preset else rows >= record.rows):
@@ -58,7 +58,7 @@ def _read(record: Record, data: Any, given: ReadOptions) -> Series:
 
 def starts_of(record: Record, series: Series, part: Part) -> Tensor:
     """The first rows of the windows in that part of the series."""
-    length = record.model["task"]["history"] + record.model["task"]["horizon"]
+    length = record.model.task.history + record.model.task.horizon
     starts = torch.arange(max(len(series.values) - length + 1, 0))
     if not len(starts):
         raise InputError(

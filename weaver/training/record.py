@@ -3,28 +3,29 @@
 import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
+from weaver.checked import Checked, Count
 from weaver.data import ReadOptions, Series
 from weaver.errors import InputError
+from weaver.formats import FORMAT
+from weaver.models.build import read_description
+from weaver.models.forecaster import Description
 from weaver.training.folder import RECORD, holds_run, read_json, write_json
 from weaver.training.statistics import Scaler
 
-FORMAT = 2  # its Weaver has more settings; `WeaverConfig.from_dict` fills them in for format 1
-
 
 @dataclass(frozen=True)
-class Record:
-    model: dict[str, Any]  # Forecaster.describe(), with every setting
+class Record(Checked):
+    model: Description
     scaler: Scaler
-    sensors: list[str]
+    sensors: tuple[str, ...]
     step_seconds: float | None  # None without a calendar
     measure: str | None
-    zeros: str
-    read_options: dict[str, str]
+    read_options: ReadOptions
     source: str | None  # the data's path or preset
     rows: int
     fingerprint: str
@@ -32,18 +33,15 @@ class Record:
     test_row: int
     first_time: str | None
     test_time: str | None  # of `test_row`
-    batch_size: int
+    batch_size: Count
 
     @property
     def step(self) -> pd.Timedelta | None:
         return None if self.step_seconds is None else pd.Timedelta(seconds=self.step_seconds)
 
-    @property
-    def options(self) -> ReadOptions:
-        return ReadOptions.from_dict(self.read_options)
-
     def save(self, folder: Path) -> None:
-        write_json(folder / RECORD, {"format": FORMAT, **asdict(self)})
+        nested = {"model": self.model.to_dict(), "read_options": self.read_options.to_dict()}
+        write_json(folder / RECORD, {"format": FORMAT, **asdict(self), **nested})
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -53,16 +51,14 @@ class Record:
                 f"{folder} is not a run folder: " + (f"it has no {RECORD}" if folder.is_dir() else "no such folder")
             )
         content = read_json(path)
-        if (version := content.pop("format", None)) not in range(1, FORMAT + 1):
-            raise InputError(
-                f"{folder} is a run of format {version}, and this Weaver reads formats up to {FORMAT}; upgrade it"
-            )
         try:
-            record = cls(**{**content, "scaler": Scaler(**content["scaler"])})
-            if len(record.sensors) != record.model["task"]["num_nodes"]:
-                raise InputError(f"{path} is damaged: its sensors are not as many as the model's")
-        except (KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged: {error}") from None
+            content["model"] = read_description(content["model"] | {"format": content["format"]})
+            content["read_options"] = ReadOptions.from_dict(content["read_options"])
+            record = cls(**cls.pick(content))
+            if len(record.sensors) != record.model.task.num_nodes:
+                raise InputError("its sensors are not as many as the model's")
+        except (InputError, AttributeError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged, or from a later release: {error}") from None
         return record
 
 

@@ -18,7 +18,7 @@ from weaver.machine import choose_device
 from weaver.models import Forecaster, restore_model
 from weaver.training import folder as files
 from weaver.training.baselines import baselines
-from weaver.training.explanation import ForecastExplanation, explain
+from weaver.training.explanation import ForecastExplanation, explain, liveliest_moment, rows_until
 from weaver.training.matching import Data, Part, read_for_run, starts_of
 from weaver.training.metrics import Scores
 from weaver.training.record import Record
@@ -111,8 +111,12 @@ class Run:
         self, data: Data | None = None, *, sensor: str | None = None, at: str | None = None, **read_options: Any
     ) -> ForecastExplanation:
         """Weaver's graphs and dictionary use for the inputs that end `at` that time; `weaver.plots` draws them."""
-        sensor, at = (None if value is None else str(value) for value in (sensor, at))
-        return explain(self, self.read(data, **read_options), sensor, at)
+        series, history = self.read(data, **read_options), self.model.task.history
+        rows = liveliest_moment(series, history, self.record.test_row) if at is None else rows_until(series, str(at))
+        batch = self.window_ending_at(series, rows)
+        return explain(
+            self.model, self.record.scaler, series.head(rows), batch, None if sensor is None else str(sensor)
+        )
 
     def score_windows(
         self,

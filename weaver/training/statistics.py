@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from weaver.checked import Checked
 from weaver.data import Series
 from weaver.data.limits import row_blocks
 from weaver.errors import InputError
@@ -23,7 +24,7 @@ def observed_chunks(values: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.
 
 
 @dataclass(frozen=True)
-class Scaler:
+class Scaler(Checked):
     """One mean and deviation for all sensors, from the readings that are present."""
 
     mean: float

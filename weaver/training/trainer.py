@@ -15,6 +15,7 @@ from weaver.data.messages import printable
 from weaver.data.report import overview
 from weaver.errors import InputError
 from weaver.machine import choose_device
+from weaver.models.forecaster import Description
 from weaver.training import folder as files
 from weaver.training.job import Job, prepare
 from weaver.training.matching import Data
@@ -97,7 +98,7 @@ def train(
 def _resumed_settings(folder: Path, given: Mapping[str, Any]) -> Settings:
     """The run's own settings. Those given now must agree, but the data may have moved, or the compiler gone."""
     Record.load(folder)
-    stored = files.read_json(folder / files.CONFIG)
+    stored = Settings.from_dict(read_config(folder / files.CONFIG)).to_dict()
     settings = Settings.from_dict(stored | {name: value for name, value in given.items() if value is not None})
     for name, value in settings.to_dict().items():
         if name in given and name not in ("data", "compile") and value != stored.get(name):
@@ -115,13 +116,12 @@ def _read(data: Data | None, settings: Settings) -> Series:
 def _record(job: Job) -> Record:
     series, split = job.series, job.split
     return Record(
-        model=job.model.describe(),
+        model=Description(job.model.task, job.model.config),
         scaler=job.scaler,
-        sensors=list(series.sensors),
+        sensors=series.sensors,
         step_seconds=None if series.step is None else series.step.total_seconds(),
         measure=series.measure,
-        zeros=series.zeros,
-        read_options=series.options.to_dict(),
+        read_options=series.options,
         source=job.settings.data,
         rows=len(series.values),
         fingerprint=fingerprint(series),
@@ -138,8 +138,10 @@ def _begin(run: Run, job: Job, *, resume: bool, overwrite: bool) -> None:
     if not resume:
         files.check_free(run.folder, overwrite=overwrite)
         files.clear(run.folder)
-    run.record.save(run.folder)
+        run.record.save(run.folder)
     files.write_json(run.folder / files.CONFIG, job.settings.to_dict())
+    if resume:  # only now, since an earlier format's config takes its number from the record
+        run.record.save(run.folder)
     files.write_tensors(run.folder / files.AVERAGES, {"time_of_day": job.averages})
 
 
