@@ -9,7 +9,7 @@ from torch import Tensor
 from weaver.errors import InputError
 from weaver.formats import migrate
 from weaver.models import ieeaformer, weaver
-from weaver.models.forecaster import Description, Forecaster, ModelConfig, Task
+from weaver.models.forecaster import Description, Forecaster, ModelConfig, Span, Task
 from weaver.nn._masked import NODES_KEY, MaskedLayer
 from weaver_kernels import SpatialMask
 
@@ -47,8 +47,9 @@ def build_model(
         raise InputError(f"the model {config.name} needs a road graph with these settings: give --graph FILE")
     calendar = span.calendar()
     task = Task(len(span.sensors), history, horizon, None if calendar is None else int(calendar.slots_per_day))
-    model = MODELS[config.name].build(task, config, span, graph)
-    model.fit_span(span, mean, std)
+    model = MODELS[config.name].build(task, config, Span(span, graph, mean, std))
+    if calendar is not None and model.calendar is not None:  # the last rows are only ever targets
+        model.calendar.set_seen(torch.tensor(calendar.slot[:-horizon]), torch.tensor(calendar.weekday[:-horizon]))
     return model
 
 

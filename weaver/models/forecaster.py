@@ -54,6 +54,15 @@ class Description(NamedTuple):
         return {"format": FORMAT, "name": self.config.name, "task": asdict(self.task), "config": asdict(self.config)}
 
 
+class Span(NamedTuple):
+    """What a fresh model may learn from. It will read (x - mean) / std."""
+
+    series: "Series"  # in real units, just the rows that training windows cover
+    graph: "Graph | None"
+    mean: float
+    std: float
+
+
 class Forecaster(nn.Module):
     """`model(readings, observed, time_of_day, weekday, first_row)` gives the scaled forecast, float32 (B, Q, N).
 
@@ -77,20 +86,14 @@ class Forecaster(nn.Module):
         self.task, self.calendar = task, None
 
     @classmethod
-    def build(cls, task: Task, config: Any, span: "Series", graph: "Graph | None") -> Self:
-        """A fresh model, with its masks from the training span and the road graph. Needs the `train` extra."""
+    def build(cls, task: Task, config: Any, span: Span) -> Self:
+        """A fresh model, with its masks and statistics. Needs the `train` extra."""
         raise NotImplementedError
 
     @classmethod
     def blank(cls, task: Task, config: Any, mask: SpatialMask) -> Self:
         """A model to load a state dict into. `mask` stands in for each mask until the saved one replaces it."""
         raise NotImplementedError
-
-    def fit_span(self, span: "Series", mean: float, std: float) -> None:
-        """Takes the statistics that the model keeps of its training span."""
-        if self.calendar is not None and (calendar := span.calendar()):
-            inputs = slice(-self.task.horizon)  # the last rows are only ever targets
-            self.calendar.set_seen(torch.from_numpy(calendar.slot[inputs]), torch.from_numpy(calendar.weekday[inputs]))
 
     def describe(self) -> dict[str, Any]:
         """What `restore_model` needs beside the state dict, ready for JSON."""

@@ -1,23 +1,20 @@
 """IEEAFormer (Liu and Wang, 2025): attention over time, then over near and over similar nodes."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from weaver.checked import Count, Rate, flag
+from weaver.errors import InputError
 from weaver.models.calendar import CalendarEmbeddings
 from weaver.models.dropout import Dropout
-from weaver.models.forecaster import Forecaster, ModelConfig, Task, check_heads
+from weaver.models.forecaster import Forecaster, ModelConfig, Span, Task, check_heads
 from weaver.models.recipe import Recipe
 from weaver.nn import MaskedSpatialAttention, TemporalContextAttention
 from weaver_kernels import SpatialMask
-
-if TYPE_CHECKING:
-    from weaver.data import Series
-    from weaver.graphs import Graph
 
 
 @dataclass(frozen=True)
@@ -48,6 +45,8 @@ class IEEAFormerConfig(ModelConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.use_masks and self.graph in ("none", "correlation"):
+            raise InputError("IEEAFormer's masks need the road graph: give --graph FILE, or --no-masks")
         check_heads("temporal_heads", self.temporal_heads, self.width)
         check_heads("spatial_heads", self.spatial_heads, self.width)
 
@@ -153,17 +152,17 @@ class IEEAFormer(Forecaster):
         self.readout = nn.Linear(task.history * width, task.horizon)
 
     @classmethod
-    def build(cls, task: Task, config: IEEAFormerConfig, span: "Series", graph: "Graph | None") -> Self:
+    def build(cls, task: Task, config: IEEAFormerConfig, span: Span) -> Self:
         from weaver.graphs import dtw_mask, laplacian_eigenvectors, short_range_mask
 
-        if graph is None:
+        if span.graph is None:
             return cls(task, config)
         return cls(
             task,
             config,
-            short_range=short_range_mask(graph, config.hops) if config.use_masks else None,
-            long_range=dtw_mask(span, config.similar_nodes) if config.use_masks else None,
-            eigenvectors=torch.from_numpy(laplacian_eigenvectors(graph, config.eigenvectors)),
+            short_range=short_range_mask(span.graph, config.hops) if config.use_masks else None,
+            long_range=dtw_mask(span.series, config.similar_nodes) if config.use_masks else None,
+            eigenvectors=torch.from_numpy(laplacian_eigenvectors(span.graph, config.eigenvectors)),
         )
 
     @classmethod

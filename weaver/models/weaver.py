@@ -1,7 +1,7 @@
 """Weaver (Cheong, Davis and Choi, 2026): a phase dictionary, one pass of Kronecker attention, and a transition."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -13,15 +13,11 @@ from weaver.models.calendar import CalendarEmbeddings, SmoothCalendar
 from weaver.models.corruption import hide_readings, swap_profiles
 from weaver.models.dictionary import PhaseDictionary
 from weaver.models.dropout import Dropout
-from weaver.models.forecaster import WIDEST_HEAD, Forecaster, ModelConfig, Task, check_heads
+from weaver.models.forecaster import WIDEST_HEAD, Forecaster, ModelConfig, Span, Task, check_heads
 from weaver.models.profile import WeeklyProfile
 from weaver.models.recipe import Recipe
 from weaver.nn import KroneckerAttention
 from weaver_kernels import SpatialMask
-
-if TYPE_CHECKING:
-    from weaver.data import Series
-    from weaver.graphs import Graph
 
 EMBEDDING_STD = 0.1
 CODE_STD = 0.5
@@ -169,26 +165,22 @@ class Weaver(Forecaster):
         nn.init.zeros_(self.readout.bias)
 
     @classmethod
-    def build(cls, task: Task, config: WeaverConfig, span: "Series", graph: "Graph | None") -> Self:
+    def build(cls, task: Task, config: WeaverConfig, span: Span) -> Self:
         from weaver.graphs import correlation_mask, short_range_mask
 
-        if config.graph == "auto":
-            config = replace(config, graph="correlation")
-        if not config.needs_mask:
-            return cls(task, config)
-        if config.needs_road and graph is not None:
-            return cls(task, config, mask=short_range_mask(graph, config.hops))
-        return cls(task, config, mask=correlation_mask(span, config.neighbors))
+        config, mask = replace(config, graph="correlation") if config.graph == "auto" else config, None
+        if config.needs_mask:
+            road = span.graph if config.needs_road else None
+            mask = short_range_mask(road, config.hops) if road else correlation_mask(span.series, config.neighbors)
+        model = cls(task, config, mask=mask)
+        if model.profile is not None and (calendar := span.series.calendar()):
+            readings = torch.tensor(span.series.values).sub_(span.mean).div_(span.std)
+            model.profile.fit(readings, torch.from_numpy(calendar.slot), torch.from_numpy(calendar.weekday))
+        return model
 
     @classmethod
     def blank(cls, task: Task, config: WeaverConfig, mask: SpatialMask) -> Self:
         return cls(task, config, mask=mask if config.needs_mask else None)
-
-    def fit_span(self, span: "Series", mean: float, std: float) -> None:
-        super().fit_span(span, mean, std)
-        if self.profile is not None and (calendar := span.calendar()):
-            readings = torch.tensor(span.values).sub_(mean).div_(std)
-            self.profile.fit(readings, torch.from_numpy(calendar.slot), torch.from_numpy(calendar.weekday))
 
     def forward(
         self,
