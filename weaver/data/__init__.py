@@ -7,6 +7,8 @@ from weaver.data.options import ReadOptions, add_read_arguments
 from weaver.data.split import Split, split_windows
 
 if TYPE_CHECKING:
+    from weaver.data.holidays import Holidays, read_holidays
+    from weaver.data.plausibility import Plausibility
     from weaver.data.presets import PRESETS, fetch_graph
     from weaver.data.read import read_series
     from weaver.data.series import Calendar, Series
@@ -16,17 +18,23 @@ if TYPE_CHECKING:
 __all__ = [
     "PRESETS",
     "Calendar",
+    "Holidays",
+    "Plausibility",
     "ReadOptions",
     "Series",
     "Split",
     "add_read_arguments",
     "fetch_graph",
+    "read_holidays",
     "read_series",
     "simulate_traffic",
     "split_windows",
     "write_forecast",
 ]
 _MODULES = {
+    "Holidays": "holidays",
+    "read_holidays": "holidays",
+    "Plausibility": "plausibility",
     "PRESETS": "presets",
     "fetch_graph": "presets",
     "read_series": "read",

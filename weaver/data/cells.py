@@ -6,10 +6,11 @@ import unicodedata
 MISSING = r"(?i)^(|-+|\.|\?|na|n/a|n\.a\.|nan|nat|null|none|missing|<na>|\\n|#[a-z/0]+[!?]?)$"
 NUMBER = r"(?i)^[-+]?(inf|infinity|[.,]?\d[\d.,' " "\u00a0\u202f" r"]*(e[-+]?\d+)?)$"  # in any locale
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-DATE = (
-    r"(?i)^([a-z]+,? +)?(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?|\d{8}[t ]\d\d:?\d\d(:?\d\d)?"
-    rf"|\d\d?[-/. ]*{_MONTH}[-/., ]*\d\d(\d\d)?|{_MONTH}[. ]+\d\d?,? +\d{{4}})($|[t ,_:z+-])"
+DAY_SPELLING = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
+    rf"|\d\d?[-/. ]*{_MONTH}[-/., ]*\d\d(\d\d)?|{_MONTH}[. ]+\d\d?,? +\d{{4}}"
 )
+DATE = rf"(?i)^([a-z]+,? +)?({DAY_SPELLING}|\d{{8}}[t ]\d\d:?\d\d(:?\d\d)?)($|[t ,_:z+-])"
 CLOCK = r"(?i)^\d\d?:\d\d(:\d\d([.,]\d+)?)? *([ap]m)?$"
 PADDING = " \t\r\n\u00a0\ufeff'\""
 

@@ -7,7 +7,6 @@ from http.client import HTTPException
 from pathlib import Path
 from urllib.request import urlopen
 
-from platformdirs import user_cache_path
 from tqdm import tqdm
 
 from weaver.data.messages import printable, quoted
@@ -87,6 +86,8 @@ def fetch_graph(preset: str) -> Path:
 
 def fetch(file: str) -> Path:
     """The path of a benchmark file in the cache. Its hash is checked on every use."""
+    from platformdirs import user_cache_path
+
     path = Path(os.environ.get("WEAVER_CACHE") or user_cache_path("weaver")).expanduser() / file
     if path.exists():
         if _git_hash(path) != HASHES[file]:

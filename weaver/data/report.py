@@ -5,6 +5,7 @@ import numpy as np
 from weaver.data.grid import format_step
 from weaver.data.limits import row_blocks
 from weaver.data.messages import printable, some
+from weaver.data.plausibility import Plausibility
 from weaver.data.series import Series
 from weaver.data.split import split_windows
 from weaver.errors import InputError
@@ -25,7 +26,8 @@ def overview(series: Series) -> list[str]:
 
 
 def details(series: Series, history: int, horizon: int) -> list[str]:
-    values = series.values
+    screened = Plausibility.fit(series.head(_training_rows(series, history, horizon))).screen(series)
+    values = screened.series.values
     per_sensor, per_step = np.zeros(values.shape[1], np.int64), np.zeros(len(values), np.int64)
     total = 0.0
     for rows in row_blocks(*values.shape):
@@ -43,6 +45,7 @@ def details(series: Series, history: int, horizon: int) -> list[str]:
     meaning = {"dead": "no readings", "stuck": "one value throughout", "patchy": "over half missing"}
     flagged = [_line(name, f"{some(sensors[at])} ({meaning[name]})") for name, at in troubled.items() if at.any()]
     return [
+        *(_line("note", note) for note in screened.notes),
         _line("sensors", some(series.sensors)),
         _line("readings", f"{np.nanmin(lowest):g} to {np.nanmax(highest):g}, mean {total / count:g}"),
         _line("missing", f"{values.size - count:,} of {values.size:,} ({1 - count / values.size:.2%})"),
@@ -56,8 +59,11 @@ def _line(label: str, text: str) -> str:
     return f"{label:<11}{printable(text)}"
 
 
-def _when(series: Series, row: int) -> str:
-    return f"step {row + 1:,}" if series.times is None else str(series.times[row])
+def _training_rows(series: Series, history: int, horizon: int) -> int:
+    try:
+        return split_windows(len(series.values), history, horizon, series.ratios).train_rows
+    except InputError:
+        return len(series.values)
 
 
 def _gaps(series: Series, empty: np.ndarray) -> str:
@@ -67,7 +73,7 @@ def _gaps(series: Series, empty: np.ndarray) -> str:
     longest = np.argmax(stops - starts)
     return (
         f"{len(starts):,} with no reading from any sensor, {empty.sum():,} step(s) in all; "
-        f"the longest has {stops[longest] - starts[longest]:,}, from {_when(series, starts[longest])}"
+        f"the longest has {stops[longest] - starts[longest]:,}, from {series.when(starts[longest])}"
     )
 
 
@@ -82,8 +88,8 @@ def _split(series: Series, history: int, horizon: int) -> list[str]:
         *(
             _line(
                 name,
-                f"{len(starts):,} windows, forecasting {_when(series, starts[0] + history)} "
-                f"to {_when(series, starts[-1] + history + horizon - 1)}",
+                f"{len(starts):,} windows, forecasting {series.when(starts[0] + history)} "
+                f"to {series.when(starts[-1] + history + horizon - 1)}",
             )
             for name, starts in parts.items()
         ),

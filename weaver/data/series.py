@@ -7,6 +7,7 @@ from typing import Literal, Self
 import numpy as np
 import pandas as pd
 
+from weaver.data.holidays import Holidays
 from weaver.data.messages import some
 from weaver.data.options import ReadOptions
 from weaver.data.split import DEFAULT_RATIOS, Ratios
@@ -14,6 +15,7 @@ from weaver.errors import InputError
 
 HOUR = pd.Timedelta(hours=1)
 DAY = pd.Timedelta(days=1)
+MAX_SLOTS_PER_DAY = 1440  # models keep tables by slot, so steps of under a minute share theirs
 
 
 def numbered(sensors: int) -> tuple[str, ...]:
@@ -26,11 +28,20 @@ class Calendar:
     slot: np.ndarray  # int64 (T,), the time of day, in [0, slots_per_day)
     weekday: np.ndarray  # int64 (T,), Monday is 0
     slots_per_day: int
+    holiday: np.ndarray  # bool (T,)
 
     @classmethod
-    def of(cls, times: pd.DatetimeIndex, step: pd.Timedelta) -> Self:
-        slot = (times - times.normalize()) // step
-        return cls(np.array(slot, np.int64), np.array(times.day_of_week, np.int64), slots_per_day=-(-DAY // step))
+    def of(
+        cls,
+        times: pd.DatetimeIndex,
+        step: pd.Timedelta,
+        slots_per_day: int | None = None,
+        holidays: Holidays | None = None,
+    ) -> Self:
+        steps_per_day = -(-DAY // step)
+        slots = slots_per_day or min(steps_per_day, MAX_SLOTS_PER_DAY)
+        slot = np.array((times - times.normalize()) // step, np.int64) * slots // steps_per_day
+        return cls(slot, np.array(times.day_of_week, np.int64), slots, (holidays or Holidays()).on(times))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +59,16 @@ class Series:
     name: str = "series"  # for display
     ratios: Ratios = DEFAULT_RATIOS
     options: ReadOptions = field(default_factory=ReadOptions)  # reads later data from this source alike
+    slots_per_day: int | None = None  # of the calendar, where a trained model has fixed it
+    holidays: Holidays | None = None
 
     def head(self, rows: int) -> Self:
         """The first `rows` rows, as a view."""
         return replace(self, values=self.values[:rows], times=None if self.times is None else self.times[:rows])
+
+    def when(self, row: int) -> str:
+        """A row's time, or its number from 1, for messages."""
+        return f"step {row + 1:,}" if self.times is None else str(self.times[row])
 
     def select(self, sensors: Sequence[str]) -> Self:
         """The same readings with their columns in the order of `sensors`, which must be the same ids."""
@@ -81,4 +98,4 @@ class Series:
         future = self.future_times(future_steps)
         if self.times is None or self.step is None or future is None:
             return None
-        return Calendar.of(pd.DatetimeIndex(self.times.append(future)), self.step)
+        return Calendar.of(pd.DatetimeIndex(self.times.append(future)), self.step, self.slots_per_day, self.holidays)
