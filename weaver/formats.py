@@ -14,7 +14,10 @@ FORMER: dict[int, dict[str, dict[str, Any]]] = {
         | {"half_life": 0.0, "median": False, "gates": False, "embedding_tables": True, "attention_norm": False}
         | {"hidden_inputs": 0.0, "swapped_profiles": 0.0, "node_dropout": 0.0},
     },
-    2: {},
+    2: {
+        "weaver": {"bounded": False},
+        "ieeaformer": {"bounded": False},
+    },
 }
 
 

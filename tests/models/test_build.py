@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
-from tests.models.helpers import VARIANTS, make_window, small_config
+from tests.models.helpers import TASK, VARIANTS, make_model, make_window, small_config
 from weaver.data import simulate_traffic
 from weaver.errors import InputError
 from weaver.models.build import build_model
@@ -52,3 +54,24 @@ def test_the_profile_is_scaled_like_the_readings(traffic):
     usual = profile.table[span.calendar().weekday, span.calendar().slot].numpy() * 10 + 50
     observed = ~np.isnan(span.values)
     np.testing.assert_allclose(usual[observed], span.values[observed], atol=0.02)
+
+
+@pytest.mark.parametrize(("name", "overrides"), VARIANTS, ids=str)
+def test_a_model_that_knows_no_holidays_reads_one_as_a_sunday(name, overrides):
+    model, (*window, weekday) = make_model(name, **overrides).eval(), make_window()
+    assert torch.equal(model(*window, 0 * weekday + 7), model(*window, 0 * weekday + 6))
+
+
+@pytest.mark.parametrize(("name", "overrides"), VARIANTS, ids=str)
+def test_inherited_weights_follow_their_sensors(name, overrides):
+    old, columns = make_model(name, **overrides), [6, 5, None, 0]
+    new = make_model(name, replace(TASK, num_nodes=4), **overrides)
+    statistics = {key: value.clone() for key, value in new.named_buffers()}
+    new.inherit(old, columns)
+    for key, value in new.named_parameters():
+        known = old.get_parameter(key)
+        if value.shape != known.shape:
+            value, known = value.movedim(value.shape.index(4), 0), known.movedim(known.shape.index(7), 0)
+            known = torch.stack([known[6], known[5], known.mean(0), known[0]])
+        assert_close(value, known)
+    assert_close(dict(new.named_buffers()), statistics)

@@ -73,3 +73,20 @@ def test_an_hour_that_the_clocks_repeat_does_not_reach_its_own_window():
         profile.fit(readings, hours % 24, hours // 24 % 7)
         windows.append(profile(None, None, torch.tensor([398])))
     assert_close(*windows)
+
+
+def test_holidays_have_a_profile_of_their_own_and_leave_their_weekday_alone():
+    days = torch.arange(28)
+    weekday = torch.where(torch.isin(days, torch.tensor([7, 21])), 7, days % 7)
+    readings = torch.tensor([100.0] * 5 + [40, 30, 20])[weekday, None]
+    profile = WeeklyProfile(1, 1, window=2, half_life=7, median=True, holidays=True)
+    profile.fit(readings, 0 * days, weekday)
+    monday, holiday = profile.eval()(torch.tensor([[0, 0]]), torch.tensor([[0, 7]]), None)[0, :, :, 0].tolist()
+    without = fitted_profile(readings.where(weekday[:, None] != 7, torch.nan), 1, window=2, half_life=7)
+    assert monday == pytest.approx([without.table[0].item(), 100], abs=0.1)
+    assert holiday == pytest.approx([23, 20], abs=1)
+
+    readings[7] = 1e4  # a holiday's own reading stays out of what training sees
+    before = profile.held_out[7].clone()
+    profile.fit(readings, 0 * days, weekday)
+    assert_close(profile.held_out[7], before, atol=0.05, rtol=0)

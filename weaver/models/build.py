@@ -1,6 +1,7 @@
 """Any model by its name: fresh from a training span, or restored from its description and state dict."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -46,10 +47,12 @@ def build_model(
     if config.needs_road and graph is None:
         raise InputError(f"the model {config.name} needs a road graph with these settings: give --graph FILE")
     calendar = span.calendar()
-    task = Task(len(span.sensors), history, horizon, None if calendar is None else int(calendar.slots_per_day))
-    model = MODELS[config.name].build(task, config, Span(span, graph, mean, std))
-    if calendar is not None and model.calendar is not None:  # the last rows are only ever targets
-        model.calendar.set_seen(torch.tensor(calendar.slot[:-horizon]), torch.tensor(calendar.weekday[:-horizon]))
+    task = Task(len(span.sensors), history, horizon)
+    if calendar is not None:
+        task = replace(task, steps_per_day=int(calendar.slots_per_day), holidays=span.holidays is not None)
+    training = Span(span, graph, mean, std)
+    model = MODELS[config.name].build(task, config, training)
+    model.fit_statistics(training)
     return model
 
 

@@ -1,6 +1,9 @@
 """What every model has: a task, a configuration, and one interface."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
@@ -9,8 +12,10 @@ from torch import Tensor, nn
 from weaver.checked import Checked, Count
 from weaver.errors import InputError
 from weaver.formats import FORMAT
-from weaver.models.calendar import CalendarEmbeddings
+from weaver.models.calendar import CalendarEmbeddings, calendar_indices
+from weaver.models.profile import WeeklyProfile
 from weaver.models.recipe import Recipe
+from weaver.models.scales import SensorScales
 from weaver_kernels import SpatialMask
 
 if TYPE_CHECKING:
@@ -32,6 +37,7 @@ class Task(Checked):
     history: Count = 12
     horizon: Count = 12
     steps_per_day: Count | None = None  # None: the data has no calendar
+    holidays: bool = False  # whether its profile knows holidays
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,7 @@ class ModelConfig(Checked):
 
     name: ClassVar[str]
     graph: GraphKind = field(default="auto", kw_only=True)  # what attention across nodes is restricted to
+    bounded: bool = field(default=True, kw_only=True)  # with `SensorScales`, and gates between -1 and 1
 
     @property
     def needs_road(self) -> bool:
@@ -63,12 +70,23 @@ class Span(NamedTuple):
     std: float
 
 
+class Window(NamedTuple):
+    """The arguments of a call, checked, and with the readings in the network's own units."""
+
+    readings: Tensor
+    observed: Tensor
+    time_of_day: Tensor | None
+    weekday: Tensor | None
+    first_row: Tensor | None
+
+
 class Forecaster(nn.Module):
     """`model(readings, observed, time_of_day, weekday, first_row)` gives the scaled forecast, float32 (B, Q, N).
 
     - readings: scaled, (B, P, N). Those that are not observed are ignored, and may be NaN.
     - observed: bool (B, P, N); by default, every reading that is not NaN.
-    - time_of_day, weekday: int64 (B, P + Q), for the input and the target steps. Monday is 0. None without a calendar.
+    - time_of_day, weekday: int64 (B, P + Q), for the input and the target steps. Monday is 0, and a holiday 7.
+      None without a calendar.
     - first_row: int64 (B,), where each window starts in the training span. Only training with a profile reads it.
     """
 
@@ -78,22 +96,60 @@ class Forecaster(nn.Module):
     positions_per_batch: ClassVar[int]  # the most (step, sensor) pairs in a default batch: a few GB of activations
     least_steps: ClassVar[int]  # a short series gets more epochs by default, until it makes this many steps
     hidden_layers: ClassVar[tuple[str, ...]]  # the submodules that lie between the embeddings and the readout
+    sensor_axes: ClassVar[dict[str, int]]  # the parameters that have an axis of sensors, and which it is
     config: ModelConfig
     calendar: CalendarEmbeddings | None
+    profile: WeeklyProfile | None
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, config: ModelConfig) -> None:
         super().__init__()
-        self.task, self.calendar = task, None
+        self.task, self.config, self.calendar, self.profile = task, config, None, None
+        self.scales = SensorScales(task.num_nodes) if config.bounded else None
+
+    def forward(
+        self,
+        readings: Tensor,
+        observed: Tensor | None = None,
+        time_of_day: Tensor | None = None,
+        weekday: Tensor | None = None,
+        first_row: Tensor | None = None,
+    ) -> Tensor:
+        window = self._window(readings, observed, time_of_day, weekday, first_row)
+        forecast = self._forecast(window)
+        if self.scales is None:
+            return forecast
+        forecast = self.scales.from_own(forecast)
+        return forecast if self.training else self.scales.bounded(forecast, readings, window.observed)
+
+    def _forecast(self, window: Window) -> Tensor:
+        """(B, Q, N), in the units of the window's readings."""
+        raise NotImplementedError
 
     @classmethod
     def build(cls, task: Task, config: Any, span: Span) -> Self:
-        """A fresh model, with its masks and statistics. Needs the `train` extra."""
+        """A fresh model, with its masks. Needs the `train` extra."""
         raise NotImplementedError
 
     @classmethod
     def blank(cls, task: Task, config: Any, mask: SpatialMask) -> Self:
         """A model to load a state dict into. `mask` stands in for each mask until the saved one replaces it."""
         raise NotImplementedError
+
+    def fit_statistics(self, span: Span) -> None:
+        """Fills the scales, the profile and the record of which calendar embeddings training will reach."""
+        if self.scales is not None:
+            self.scales.fit(span.series.values, span.mean, span.std)
+        calendar, step = span.series.calendar(), span.series.step
+        if calendar is None or step is None:
+            return
+        time_of_day, weekday = calendar_indices(calendar)
+        if self.calendar is not None:  # the last rows are only ever targets
+            self.calendar.set_seen(time_of_day[: -self.task.horizon], weekday[: -self.task.horizon])
+        if self.profile is not None:
+            readings = torch.tensor(span.series.values).sub_(span.mean).div_(span.std)
+            if self.scales is not None:
+                readings.sub_(self.scales.center).div_(self.scales.spread)
+            self.profile.fit(readings, time_of_day, weekday, rows_per_day=timedelta(days=1) / step)
 
     def describe(self) -> dict[str, Any]:
         """What `restore_model` needs beside the state dict, ready for JSON."""
@@ -107,10 +163,40 @@ class Forecaster(nn.Module):
             if name.partition(".")[0] in self.hidden_layers and parameter.ndim > 1
         ]
 
-    def _check_window(
-        self, readings: Tensor, observed: Tensor | None, time_of_day: Tensor | None, weekday: Tensor | None
-    ) -> Tensor:
-        """Returns `observed`, or its default."""
+    @torch.no_grad()
+    def inherit(self, old: "Forecaster", columns: Sequence[int | None]) -> None:
+        """Takes what a model of the same configuration has learned, and keeps its own statistics and masks.
+
+        `columns` has each sensor's index in `old`, or None for a new sensor, which starts as the mean of the old ones.
+        """
+        index = torch.tensor([old.task.num_nodes if column is None else column for column in columns])
+        learned, parameters = old.state_dict(), dict(self.named_parameters())
+        for name, tensor in self.state_dict().items():
+            if name in self.sensor_axes:
+                axis, known = self.sensor_axes[name], learned[name].cpu()
+                tensor.copy_(torch.cat([known, known.mean(axis, keepdim=True)], axis).index_select(axis, index))
+            elif name in parameters or name.endswith(("running_mean", "running_var")):
+                tensor.copy_(learned[name])
+
+    @contextmanager
+    def holding_out(self) -> Iterator[None]:
+        """Leaves the model in eval mode. Inside, it forecasts training windows without their own readings' profile."""
+        self.eval()
+        if self.profile is not None:
+            self.profile.train()
+        try:
+            yield
+        finally:
+            self.eval()
+
+    def _window(
+        self,
+        readings: Tensor,
+        observed: Tensor | None,
+        time_of_day: Tensor | None,
+        weekday: Tensor | None,
+        first_row: Tensor | None,
+    ) -> Window:
         task = self.task
         if readings.shape[1:] != (task.history, task.num_nodes):
             raise ValueError(f"readings must be (batch, {task.history}, {task.num_nodes}), not {tuple(readings.shape)}")
@@ -120,7 +206,8 @@ class Forecaster(nn.Module):
                 if index is None or index.shape != shape or index.dtype != torch.int64:
                     raise ValueError(f"{name} must be int64 {shape}: one index for each input and each target step")
         if observed is None:
-            return ~readings.isnan()
-        if observed.shape != readings.shape or observed.dtype != torch.bool:
+            observed = ~readings.isnan()
+        elif observed.shape != readings.shape or observed.dtype != torch.bool:
             raise ValueError(f"observed must be bool {tuple(readings.shape)}")
-        return observed
+        own = readings if self.scales is None else self.scales.to_own(readings)
+        return Window(own, observed, time_of_day, weekday, first_row)

@@ -1,7 +1,7 @@
 """IEEAFormer (Liu and Wang, 2025): attention over time, then over near and over similar nodes."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,7 @@ from weaver.checked import Count, Rate, flag
 from weaver.errors import InputError
 from weaver.models.calendar import CalendarEmbeddings
 from weaver.models.dropout import Dropout
-from weaver.models.forecaster import Forecaster, ModelConfig, Span, Task, check_heads
+from weaver.models.forecaster import Forecaster, ModelConfig, Span, Task, Window, check_heads
 from weaver.models.recipe import Recipe
 from weaver.nn import MaskedSpatialAttention, TemporalContextAttention
 from weaver_kernels import SpatialMask
@@ -104,6 +104,7 @@ class IEEAFormer(Forecaster):
     )
     positions_per_batch, least_steps = 100_000, 300
     hidden_layers = ("temporal", "short_range", "long_range", "merge")
+    sensor_axes: ClassVar = {"adaptive": 1}
     config: IEEAFormerConfig
     eigenvectors: Tensor
 
@@ -116,8 +117,8 @@ class IEEAFormer(Forecaster):
         long_range: SpatialMask | None = None,
         eigenvectors: Tensor | None = None,
     ) -> None:
-        super().__init__(task)
-        self.config = config = config or IEEAFormerConfig()
+        config = config or IEEAFormerConfig()
+        super().__init__(task, config)
         width = config.width
         if config.use_masks and (short_range is None or long_range is None):
             raise ValueError("give both masks, short_range and long_range, or turn use_masks off")
@@ -169,16 +170,9 @@ class IEEAFormer(Forecaster):
     def blank(cls, task: Task, config: IEEAFormerConfig, mask: SpatialMask) -> Self:
         return cls(task, config, short_range=mask, long_range=mask)
 
-    def forward(
-        self,
-        readings: Tensor,
-        observed: Tensor | None = None,
-        time_of_day: Tensor | None = None,
-        weekday: Tensor | None = None,
-        first_row: Tensor | None = None,
-    ) -> Tensor:
-        observed = self._check_window(readings, observed, time_of_day, weekday)
-        x = self.temporal(self._embed(torch.where(observed, readings, 0.0), time_of_day, weekday))
+    def _forecast(self, window: Window) -> Tensor:
+        readings = torch.where(window.observed, window.readings, 0.0)
+        x = self.temporal(self._embed(readings, window.time_of_day, window.weekday))
         x = x + self.position(self.eigenvectors)
         return self._read_out(self.short_range(x), self.long_range(x))
 

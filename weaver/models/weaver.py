@@ -1,7 +1,7 @@
 """Weaver (Cheong, Davis and Choi, 2026): a phase dictionary, one pass of Kronecker attention, and a transition."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from weaver.models.calendar import CalendarEmbeddings, SmoothCalendar
 from weaver.models.corruption import hide_readings, swap_profiles
 from weaver.models.dictionary import PhaseDictionary
 from weaver.models.dropout import Dropout
-from weaver.models.forecaster import WIDEST_HEAD, Forecaster, ModelConfig, Span, Task, check_heads
+from weaver.models.forecaster import WIDEST_HEAD, Forecaster, ModelConfig, Span, Task, Window, check_heads
 from weaver.models.profile import WeeklyProfile
 from weaver.models.recipe import Recipe
 from weaver.nn import KroneckerAttention
@@ -106,11 +106,12 @@ class Weaver(Forecaster):
     recipe = Recipe(optimizer="muon", learning_rate=4e-3, weight_decay=0.2, batch_size=8, epochs=2)
     positions_per_batch, least_steps = 400_000, 2000
     hidden_layers = ("attention", "flatten", "blocks")
+    sensor_axes: ClassVar = {"node_embedding": 0, "node_code": 0, "dictionary.log_temperature": 0}
     config: WeaverConfig
 
     def __init__(self, task: Task, config: WeaverConfig | None = None, *, mask: SpatialMask | None = None) -> None:
-        super().__init__(task)
-        self.config = config = config or WeaverConfig()
+        config = config or WeaverConfig()
+        super().__init__(task, config)
         nodes, steps, width = task.num_nodes, task.history, config.width
 
         # A profile says what is usual at each node and time. Tables of embeddings beside it would only memorise.
@@ -122,11 +123,15 @@ class Weaver(Forecaster):
             else:
                 self.smooth_calendar = SmoothCalendar(task.steps_per_day, width)
 
-        self.profile: WeeklyProfile | None = None
         channels = 0
         if task.steps_per_day is not None and config.profile:
             self.profile = WeeklyProfile(
-                task.steps_per_day, nodes, steps + task.horizon, half_life=config.half_life, median=config.median
+                task.steps_per_day,
+                nodes,
+                steps + task.horizon,
+                half_life=config.half_life,
+                median=config.median,
+                holidays=task.holidays,
             )
             channels = self.profile.channels
             self.outlook = nn.Linear(channels * task.horizon, config.transition_width, bias=False)
@@ -172,26 +177,15 @@ class Weaver(Forecaster):
         if config.needs_mask:
             road = span.graph if config.needs_road else None
             mask = short_range_mask(road, config.hops) if road else correlation_mask(span.series, config.neighbors)
-        model = cls(task, config, mask=mask)
-        if model.profile is not None and (calendar := span.series.calendar()):
-            readings = torch.tensor(span.series.values).sub_(span.mean).div_(span.std)
-            model.profile.fit(readings, torch.from_numpy(calendar.slot), torch.from_numpy(calendar.weekday))
-        return model
+        return cls(task, config, mask=mask)
 
     @classmethod
     def blank(cls, task: Task, config: WeaverConfig, mask: SpatialMask) -> Self:
         return cls(task, config, mask=mask if config.needs_mask else None)
 
-    def forward(
-        self,
-        readings: Tensor,
-        observed: Tensor | None = None,
-        time_of_day: Tensor | None = None,
-        weekday: Tensor | None = None,
-        first_row: Tensor | None = None,
-    ) -> Tensor:
-        history, seen, profile = self._node_inputs(readings, observed, time_of_day, weekday, first_row)
-        state = self._lift(history, seen, profile, time_of_day, weekday)
+    def _forecast(self, window: Window) -> Tensor:
+        history, seen, profile = self._node_inputs(window)
+        state = self._lift(history, seen, profile, window.time_of_day, window.weekday)
         if self.attention is not None:
             visible = self._for_attention(state)
             state = state + self.attention(visible, self.step_code, self.node_code).transpose(1, 2)
@@ -204,7 +198,7 @@ class Weaver(Forecaster):
         outputs = self.readout(self.blocks(hidden)).unflatten(-1, (-1, self.task.horizon))
         pull = self.reversion / usual_change.shape[2]
         if self.config.gates:
-            pull = pull + outputs[:, :, 1:]
+            pull = pull + (outputs[:, :, 1:].tanh() if self.config.bounded else outputs[:, :, 1:])
         return (last + (pull * usual_change).sum(2) + outputs[:, :, 0]).transpose(1, 2)
 
     @torch.no_grad()
@@ -218,7 +212,7 @@ class Weaver(Forecaster):
         sensors: Tensor | None = None,
     ) -> Explanation:
         """The graphs and dictionary use behind a forecast, in eval mode. `sensors` picks rows of the spatial graph."""
-        history, seen, profile = self._node_inputs(readings, observed, time_of_day, weekday, None)
+        history, seen, profile = self._node_inputs(self._window(readings, observed, time_of_day, weekday, None))
         use = None if self.dictionary is None else self.dictionary.weights(history)
         if self.attention is None:
             return Explanation(None, None, 0.0, use)
@@ -226,22 +220,15 @@ class Weaver(Forecaster):
         temporal, spatial = self.attention.factor_maps(state, self.step_code, self.node_code, nodes=sensors)
         return Explanation(temporal, spatial, self.attention.output_scale(self.task.history, self.task.num_nodes), use)
 
-    def _node_inputs(
-        self,
-        readings: Tensor,
-        observed: Tensor | None,
-        time_of_day: Tensor | None,
-        weekday: Tensor | None,
-        first_row: Tensor | None,
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
+    def _node_inputs(self, window: Window) -> tuple[Tensor, Tensor, Tensor | None]:
         """Readings with their gaps filled and the observed flags, both (B, N, P); the profile (B, N, C, P + Q)."""
-        seen = self._check_window(readings, observed, time_of_day, weekday).transpose(1, 2).contiguous()
-        history = readings.transpose(1, 2).contiguous()
+        seen = window.observed.transpose(1, 2).contiguous()
+        history = window.readings.transpose(1, 2).contiguous()
         if self.training:
             seen = hide_readings(seen, self.config.hidden_inputs)
         if self.profile is None:
             return torch.where(seen, history, 0.0), seen, None
-        profile = self.profile(time_of_day, weekday, first_row).transpose(1, 3).contiguous()
+        profile = self.profile(window.time_of_day, window.weekday, window.first_row).transpose(1, 3).contiguous()
         if self.training:
             profile = swap_profiles(profile, self.config.swapped_profiles)
         return torch.where(seen, history, profile[:, :, 0, : self.task.history]), seen, profile

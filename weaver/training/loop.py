@@ -32,7 +32,7 @@ def fit(job: Job, step: TrainingStep, folder: Path, say: Callable[[str], None] |
                 say(f"stopping early: no better validation MAE in {recipe.patience} epochs")
             break
         began = time.perf_counter()
-        loss = _train_epoch(job, step, epoch, show=say is not None)
+        loss = train_epoch(job, step, epoch, show=say is not None)
         validation = _validate(job, step, show=say is not None)
         row = {
             "epoch": epoch,
@@ -54,7 +54,8 @@ def fit(job: Job, step: TrainingStep, folder: Path, say: Callable[[str], None] |
     return progress
 
 
-def _train_epoch(job: Job, step: TrainingStep, epoch: int, *, show: bool) -> float:
+def train_epoch(job: Job, step: TrainingStep, epoch: int, *, show: bool) -> float:
+    """Takes the steps of `epoch`, counted from 1, and gives their mean loss."""
     fabric = step.fabric
     # Seeding each epoch afresh is what lets a resumed run draw the same dropout as an unbroken one.
     torch.manual_seed(np.random.SeedSequence([job.settings.run.seed, epoch, fabric.global_rank]).generate_state(1)[0])

@@ -29,7 +29,7 @@ def forecaster(model: nn.Module, scaler: Scaler, *, bfloat16: bool = False) -> F
     @torch.no_grad()
     def forecast(batch: Batch) -> Tensor:
         with torch.autocast(batch.inputs.device.type, torch.bfloat16, enabled=bfloat16):
-            scaled = model(*model_inputs(batch, scaler), None)
+            scaled = model(*model_inputs(batch, scaler), batch.starts)
         real = scaler.unscale(scaled.float()).nan_to_num(torch.nan, torch.nan, torch.nan)  # no clamp may hide -inf
         return real.clamp(min=0) if scaler.nonnegative else real
 

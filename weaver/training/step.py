@@ -44,6 +44,8 @@ class WindowLoss(nn.Module):
             scaled = self.model(*model_inputs(batch, self.scaler), starts)
         observed = ~batch.targets.isnan()
         errors = self.loss(self.scaler.unscale(scaled), torch.where(observed, batch.targets, 0), reduction="none")
+        if self.model.scales is not None:
+            errors = errors / self.model.scales.factor
         return (errors * observed).sum()  # a product, so that a NaN forecast shows even where its target is missing
 
 

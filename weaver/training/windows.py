@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from weaver.data import Series
+from weaver.models.calendar import calendar_indices
 from weaver.training.statistics import observed_chunks
 
 
@@ -16,7 +17,7 @@ class Batch(NamedTuple):
     inputs: Tensor  # (B, P, N)
     targets: Tensor  # (B, Q, N)
     time_of_day: Tensor | None  # (B, P + Q)
-    weekday: Tensor | None  # (B, P + Q)
+    weekday: Tensor | None  # (B, P + Q); Monday is 0, and a holiday 7
     starts: Tensor  # (B,), each window's first row
 
 
@@ -28,8 +29,7 @@ class Windows:
         self.values = torch.from_numpy(np.require(series.values, np.float32, ["C", "W"])).to(device)
         self.offsets = torch.arange(history + horizon, device=device)
         calendar = series.calendar()
-        self.time_of_day = None if calendar is None else torch.from_numpy(calendar.slot).to(device)
-        self.weekday = None if calendar is None else torch.from_numpy(calendar.weekday).to(device)
+        self.indices = None if calendar is None else torch.stack(calendar_indices(calendar)).to(device)  # (2, T)
         self.lost: Tensor | None = None  # (T, N): readings withheld from the inputs, but still scored as targets
 
     def cut(self, starts: Tensor) -> Batch:
@@ -39,10 +39,16 @@ class Windows:
         return Batch(
             inputs if self.lost is None else inputs.masked_fill(self.lost[input_rows], torch.nan),
             self.values[target_rows],
-            None if self.time_of_day is None else self.time_of_day[rows],
-            None if self.weekday is None else self.weekday[rows],
+            *self.calendar(starts),
             starts,
         )
+
+    def calendar(self, starts: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        """The time of day and the weekday of the windows' steps."""
+        if self.indices is None:
+            return None, None
+        time_of_day, weekday = self.indices[:, starts[:, None] + self.offsets]
+        return time_of_day, weekday
 
     def knock_out(self, share: float, seed: int) -> None:
         """Withholds a random share of the readings from every window that would have them as inputs."""
