@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 
 def assert_reads_as(series, frame):
@@ -10,3 +11,14 @@ def assert_reads_as(series, frame):
 
 def as_long(frame):
     return frame.rename_axis(index="time").reset_index().melt("time", var_name="sensor", value_name="speed")
+
+
+def save_workbook(path, **sheets):
+    book = pytest.importorskip("openpyxl").Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path

@@ -3,7 +3,9 @@ import pickle
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.io import savemat
 
 from tests.data.helpers import assert_reads_as
 from weaver.data import limits
@@ -78,3 +80,57 @@ def test_hdf5_reads_no_other_file_and_no_objects(refusal, frame, tmp_path):
             file["df/axis0"] = stand_in
         assert "'axis0'" in refusal(path)
     assert "cut short" in refusal(other.read_bytes()[:900], "cut.h5")
+
+
+def test_hdf5_faults_are_named(refusal, frame, tmp_path):
+    with h5py.File(path := write_frame(tmp_path / "periods.h5", frame), "a") as file:
+        file["df/axis1"].attrs.update(kind=np.bytes_("integer"), index_class=np.bytes_("period"))
+    assert "PeriodIndex" in refusal(path)
+    with h5py.File(path := write_frame(tmp_path / "blosc.h5", frame), "a") as file:
+        del file["df/block0_values"]
+        file.create_dataset("df/block0_values", (30, 2), "f8", compression=32001, allow_unknown_filter=True)
+    assert "compressed with blosc" in refusal(path)
+
+
+@pytest.mark.parametrize("axes", ["sensor,day,slot", "slot,sensor,day", "Days, Slots, Nodes"])
+@pytest.mark.parametrize("container", ["array", "npy", "fortran", "mat", "mat 7.3", "h5"])
+def test_axes_in_any_order(read, refusal, tmp_path, axes, container):
+    expected = np.arange(1.0, 289).reshape(72, 4)
+    order = {"s": "dtn->ndt", "l": "dtn->tnd", "a": "dtn->dtn"}["s" if axes[1] == "e" else axes[1]]
+    array = np.einsum(order, expected.reshape(3, 24, 4))
+    source = tmp_path / {"fortran": "a.npy", "mat 7.3": "a.mat"}.get(container, f"a.{container}")
+    if container == "array":
+        source = array
+    elif container == "mat":
+        savemat(source, {"tensor": array, "version": 2, "about": "counts"})
+    elif source.suffix == ".npy":
+        np.save(source, np.array(array, order="F" if container == "fortran" else "C"))
+    else:
+        with h5py.File(source, "w", userblock_size=512) as file:
+            file["tensor"] = array if container == "h5" else array.T
+            file["tensor"].attrs.update({} if container == "h5" else {"MATLAB_class": np.bytes_("double")})
+    assert "--axes" in refusal(source)
+    np.testing.assert_array_equal(read(source, axes=axes).values, expected)
+    series = read(source, axes=axes, start="2024-01-01")
+    assert list(series.times) == list(pd.date_range("2024-01-01", periods=72, freq="h"))
+    np.testing.assert_array_equal(read(expected, **series.options.for_new_data().to_dict()).values, expected)
+
+
+def test_days_that_leave_out_the_night(read, refusal):
+    array = np.full((2, 7), 50)
+    assert "give --step" in refusal(array, axes="day,slot", start="2024-01-01T06:00")
+    series = read(array, axes="day,slot", start="2024-01-01T06:00", step="1h")
+    assert list(series.times[~np.isnan(series.values[:, 0])].hour) == [*range(6, 13)] * 2
+    for axes in ("day", "day,day", "step,slot", "sensor,channel", "day,minute"):
+        assert "does not fit the shape" in refusal(array, axes=axes)
+
+
+def test_matlab_variables(read, refusal, tmp_path):
+    speed = np.arange(1.0, 21).reshape(2, 10)
+    savemat(path := tmp_path / "a.mat", {"speed": speed, "flow": speed.T + 1, "cells": np.array([[{}]])})
+    assert "'speed', 'flow'; choose one with --measure" in refusal(path)
+    assert "--axes sensor,step" in refusal(path, measure="speed")
+    np.testing.assert_array_equal(read(path, measure="speed", axes="sensor,step").values, speed.T)
+    np.testing.assert_array_equal(read(path, measure="flow").values, speed.T + 1)
+    assert "cut short" in refusal(path.read_bytes()[:200], "cut.mat", axes="sensor,step")
+    assert "cannot be read" in refusal("not MATLAB's", "text.mat")

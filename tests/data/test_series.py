@@ -58,7 +58,7 @@ def test_options_survive_json_and_are_checked():
     options = ReadOptions.from_dict({"measure": 0, "zeros": "real", "epochs": 3})
     assert ReadOptions.from_dict(json.loads(json.dumps(options.to_dict()))) == ReadOptions(measure="0", zeros="real")
     assert options.overridden_by(ReadOptions(zeros="missing")).to_dict() == {"zeros": "missing", "measure": "0"}
-    with pytest.raises(InputError, match="--zeros"):
+    with pytest.raises(InputError, match="zeros must be one of"):
         ReadOptions(zeros="maybe")
 
 

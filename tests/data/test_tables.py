@@ -176,8 +176,8 @@ def test_folders(read, frame, tmp_path, split):
 def test_a_folders_bad_file_is_named(refusal, frame, tmp_path):
     assert "no .csv" in refusal(tmp_path)
     frame.to_csv(tmp_path / "a.csv")
-    (tmp_path / "b.csv").write_text("id,lat\n1,2.5\n2,3.5\n")
-    assert "b.csv: has no times" in refusal(tmp_path)
+    (tmp_path / "b.csv").write_text(frame.to_csv() + "soon,1,1,1,1\n")
+    assert "b.csv: the row 'soon" in refusal(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -205,7 +205,7 @@ def test_bad_tables_are_refused_with_their_cause(refusal, frame, edit, cause):
 def test_other_refusals(refusal, frame, tmp_path):
     assert "transpose" in refusal(frame.T.to_csv())
     assert "no such file" in refusal(tmp_path / "absent.csv")
-    assert "save it as CSV" in refusal(b"PK", "a.xlsx")
+    assert "save it as CSV" in refusal(b"PK", "a.zip")
     assert "cut short" in refusal(frame.to_parquet()[:-30], "a.parquet")
     assert "cut short" in refusal(gzip.compress(frame.to_csv().encode())[:-30], "a.csv.gz")
     assert "every reading is missing" in refusal(frame * np.nan)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -168,3 +170,40 @@ def test_the_calendar_runs_past_the_end(read, refusal):
     assert "a unit" in refusal(np.ones((3, 1)), start="2024-01-01", step="5")
     assert "--start" in refusal(np.ones((3, 1)), start="01/02/2024", step="5min")
     assert "--timezone" in refusal(np.ones((3, 1)), timezone="Mars/Olympus")
+
+
+def test_a_longer_step_needs_resample(read, refusal, frame):
+    frame = frame.round()
+    frame.iloc[9, 0] = np.nan
+    assert "15min apart; to combine them into steps of 1h, add --resample" in refusal(frame, step="1h")
+    sums = read(frame[1:], step="1h", resample="sum")
+    assert_reads_as(sums, frame[4:28].resample("1h").sum(min_count=4))
+    assert "leaving out 2 incomplete" in sums.notes[-1]
+    assert_reads_as(read(frame, step="30min", resample="mean"), frame.resample("30min").mean())
+    assert "multiple" in refusal(frame, step="20min", resample="sum")
+    assert "--step 1h" in refusal(frame, resample="sum")
+    assert "no times" in refusal(frame.to_numpy(), step="1h", resample="sum")
+
+
+def test_sensors_polled_in_turn_are_not_finer_readings(read, frame):
+    table = as_long(frame)
+    table["time"] += pd.to_timedelta(table.index // len(frame), "s")
+    assert_reads_as(read(table, step="15min"), frame)
+
+
+def test_resampling_across_a_clock_change(read):
+    ones = pd.DataFrame({"a": 1.0}, pd.date_range("2024-11-02", periods=4 * 73, freq="15min", tz="America/Chicago"))
+    assert read(ones, step="1h", resample="sum").values[:, 0].tolist() == [4] * 73
+    assert read(ones, step="1D", resample="sum").values[:, 0].tolist() == [96, 100, 96]
+
+
+def test_periods_are_times(read, frame):
+    periods = frame.to_period("15min")
+    assert_reads_as(read(periods), frame)
+    assert_reads_as(read(periods.to_parquet(), "a.parquet"), frame)
+
+
+def test_a_calendar_stays_small_at_short_steps(read):
+    series = read(np.full((120, 1), 50), start="2024-01-01T23:59", step="1s")
+    assert (series.calendar().slots_per_day, list(series.calendar().slot)) == (1440, [1439] * 60 + [0] * 60)
+    assert replace(series, slots_per_day=86400).calendar().slot[-1] == 59

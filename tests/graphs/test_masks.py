@@ -98,7 +98,7 @@ def test_dtw_across_blocks_and_without_times(capsys):
     series = Series(np.tile(level, (10, 1)).astype(np.float32), numbered(70))
     expected = np.abs(level[:, None] - level).argsort(1).argsort(1) < 5
     np.testing.assert_array_equal(dense(dtw_mask(series)), expected)
-    assert "DTW" in capsys.readouterr().err
+    assert not capsys.readouterr().err  # progress is for terminals
 
 
 def test_correlation_is_of_deviations_from_the_daily_profile(monkeypatch):

@@ -154,3 +154,29 @@ def test_real_distance_table_for_some_of_its_sensors(shared_data):
     sensors = list(pd.read_csv(shared_data / "as-saved/pems-bay-march.csv", nrows=1).columns[1:])
     graph = read_graph(shared_data / "graphs/distances_bay_2017.csv", sensors)
     assert graph.kind == "distances" and graph.adjacency.nnz < 3 * len(sensors) < graph.undirected.nnz
+
+
+def test_libcity_graphs(read):
+    rel = "rel_id,type,origin_id,destination_id,cost\n0,geo,007,10,1.5\n1,geo,10,20,7\n2,geo,20,30,2.5\n"
+    assert sorted(read(rel, name="a.rel").lengths) == [1.5, 2.5, 7]
+    geo = 'geo_id,type,coordinates\n007,Point,"[10.5, 50]"\n10,Point,"[11,50]"\n20,Point,"[12,51]"\n'
+    plain = "id,lat,lon\n007,50,10.5\n10,50,11\n20,51,12\n30,52,-1\n"
+    line = '30,LineString,"[[-2,51],[0,53]]"\n'
+    np.testing.assert_allclose(read(geo + line, name="a.geo").positions, read(plain).positions)
+    with pytest.raises(InputError, match="'30' have empty"):
+        read(geo + "30,Point,[]\n", name="a.geo")
+
+
+@pytest.mark.parametrize("protocol", [0, 2])
+def test_a_pickle_with_converted_line_ends(read, protocol):
+    saved = pickle.dumps([list(SENSORS), {}, ROAD], protocol)
+    converted, original = read(saved.replace(b"\n", b"\r\n"), name="a.pkl"), read(saved, name="b.pkl")
+    np.testing.assert_array_equal(converted.edges, original.edges)
+    assert sorted(converted.lengths) == [1.5, 1.5, 2.5, 2.5, 7, 7]
+
+
+def test_advice_names_no_option_that_graphs_lack(read):
+    for content in ("from;to;cost\n007;10;1,234\n10;20;7\n20;30;2\n", "from,to\nC\u00f4te,10\n".encode("cp1252")):
+        with pytest.raises(InputError, match=r"write it as 1234|save it as CSV in UTF-8") as caught:
+            read(content)
+        assert "--" not in str(caught.value)

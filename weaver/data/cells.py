@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-MISSING = r"(?i)^(|-+|\.|\?|na|n/a|n\.a\.|nan|nat|null|none|missing|<na>|\\n|#[a-z/0]+[!?]?)$"
+MISSING = r"(?i)^(|-+|\.|\?|na|n/a|n\.a\.|nan|nat|null|none|nil|missing|undefined|no ?data|<na>|\\n|#[a-z/0]+[!?]?)$"
 NUMBER = r"(?i)^[-+]?(inf|infinity|[.,]?\d[\d.,' " "\u00a0\u202f" r"]*(e[-+]?\d+)?)$"  # in any locale
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DAY_SPELLING = (

@@ -10,7 +10,7 @@ HOUR = 3_600_000_000
 ZONES = ("America/New_York", "Europe/London", "Europe/Berlin", "Europe/Athens", "Australia/Sydney", "Pacific/Auckland")
 
 
-def undo_jumps(readings: Readings, step: int, zone: str | None) -> Stamps:
+def undo_jumps(readings: Readings, step: int, zone: str | None, notes: list[str]) -> Stamps:
     """A jump counts only where the rows show it and a real clock made it: exactly that hour is absent, or doubled."""
     stamps = readings.stamps
     assert stamps is not None
@@ -22,7 +22,7 @@ def undo_jumps(readings: Readings, step: int, zone: str | None) -> Stamps:
     gaps = distinct[:-1][np.diff(distinct) == HOUR + step] + step
     for start in gaps[_changing(gaps, zone, skipped=True) & _changing(gaps + HOUR - step, zone, skipped=True)]:
         offset[wall >= start] += HOUR
-        readings.notes.append(f"the clock skips an hour at {_show(start)} (daylight saving); no readings are missing")
+        notes.append(f"the clock skips an hour at {_show(start)} (daylight saving); no readings are missing")
 
     for start in np.unique(distinct[_changing(distinct, zone, skipped=False)] // HOUR * HOUR):
         inside = (wall >= start) & (wall < start + HOUR)
@@ -34,9 +34,7 @@ def undo_jumps(readings: Readings, step: int, zone: str | None) -> Stamps:
             index = index.astype(np.int32)
             index[again] = len(wall) + position
             wall, offset = np.append(wall, wall[copied]), np.append(offset, offset[copied] - HOUR)
-            readings.notes.append(
-                f"the hour from {_show(start)} comes twice (daylight saving); kept in the file's order"
-            )
+            notes.append(f"the hour from {_show(start)} comes twice (daylight saving); kept in the file's order")
     return Stamps(index, wall, offset)
 
 

@@ -1,6 +1,7 @@
 """Puts readings on a regular grid of times: finds the step, sorts, merges repeats and fills absent steps."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pandas as pd
 from weaver.data.daylight import HOUR, undo_jumps
 from weaver.data.limits import check_size, row_blocks
 from weaver.data.messages import quoted
-from weaver.data.options import ReadOptions
+from weaver.data.options import Findings, ReadOptions
 from weaver.data.readings import Readings, Stamps, as_times
 from weaver.errors import InputError
 
@@ -47,36 +48,76 @@ def count_times(rows: int, options: ReadOptions) -> tuple[pd.DatetimeIndex, pd.T
         ) from None
 
 
-def regularise(readings: Readings, options: ReadOptions) -> tuple[np.ndarray, pd.DatetimeIndex, pd.Timedelta]:
-    """Returns values (T, N), their wall-clock times and the step. Repairs are added to `readings.notes`."""
+def day_stamps(rows: int, slots: int, options: ReadOptions) -> Stamps:
+    """The times of an array with `slots` rows for each day, which need not reach through the night."""
+    if options.step is None and (24 * HOUR) % (slots * MINUTE):
+        raise InputError(f"its {slots} slots do not divide a day into whole minutes; give --step")
+    step = _microseconds(parse_step(options.step)) if options.step else 24 * HOUR // slots
+    if step * slots > 24 * HOUR:
+        raise InputError(f"{slots} slots of --step {options.step} are longer than a day")
+    start = Stamps.of(count_times(1, replace(options, step="1D"))[0]).wall[0]
+    day, slot = np.divmod(np.arange(rows), slots)
+    return Stamps(np.arange(rows), start + day * 24 * HOUR + slot * step)
+
+
+def regularise(
+    readings: Readings, options: ReadOptions, findings: Findings
+) -> tuple[np.ndarray, pd.DatetimeIndex, pd.Timedelta]:
+    """Returns values (T, N), their wall-clock times and the step."""
     assert readings.stamps is not None
-    if options.timezone:
-        readings.stamps = readings.stamps.in_zone(options.timezone)
-    elif readings.stamps.offset is not None and not readings.stamps.offset.any():
-        readings.notes.append("the times are in UTC; --timezone gives a calendar in local time")
+    notes, readings.stamps = findings.notes, _on_clock(readings.stamps, options, findings)
     step = _find_step(np.unique(readings.stamps.instants), options.step)
-    stamps = undo_jumps(readings, step, options.timezone)
+    stamps = undo_jumps(readings, step, options.timezone, notes)
     if step > HOUR and not ((stamps.wall - stamps.wall[0]) % step).any():  # such as local midnights
         stamps = Stamps(stamps.index, stamps.wall)
     readings.stamps = stamps
 
-    row_of_stamp, origin = _snap(stamps, step, readings.notes)
+    row_of_stamp, origin = _snap(stamps, step, notes)
     present, first = np.unique(row_of_stamp, return_index=True)
     _refuse_strays(present, as_times(stamps.wall[first]), step)
     steps = int(present[-1]) + 1
     check_size(steps, len(readings.sensors))
     if steps > len(present):
-        readings.notes.append(f"{steps - len(present):,} absent step(s) count as missing")
+        notes.append(f"{steps - len(present):,} absent step(s) count as missing")
 
     wall = origin + np.arange(steps) * step
     if stamps.offset is not None:
         wall += stamps.offset[first][np.searchsorted(present, np.arange(steps), side="right") - 1]
     times = as_times(wall)
-    return _place(readings, row_of_stamp, times, options.repeats), times, pd.Timedelta(microseconds=step)
+    return _place(readings, row_of_stamp, times, options.repeats, notes), times, pd.Timedelta(microseconds=step)
+
+
+def _on_clock(stamps: Stamps, options: ReadOptions, findings: Findings) -> Stamps:
+    """The times on the clock that the calendar follows, which later data must share with the first."""
+    in_utc = stamps.offset is not None and not stamps.offset.any()
+    findings.choices["clock"] = clock = options.clock or ("utc" if in_utc and not options.timezone else "local")
+    if clock == "local":
+        if in_utc and not options.timezone:
+            raise InputError(
+                "its times are in UTC, but the training data had local times; "
+                "name the sensors' zone with --timezone, such as Europe/Berlin"
+            )
+        return stamps.in_zone(options.timezone) if options.timezone else stamps
+    if stamps.offset is None:
+        if not options.timezone:
+            raise InputError(
+                "its times name no zone, but the training data's were in UTC; "
+                "say which they are in with --timezone, such as UTC or Europe/Berlin"
+            )
+        summer = np.ones(len(stamps.wall), bool)
+        local = as_times(stamps.wall).tz_localize(options.timezone, ambiguous=summer, nonexistent="shift_forward")
+        stamps = Stamps.of(local, stamps.index)
+    if options.clock is None:
+        findings.notes.append("the times are in UTC; --timezone gives a calendar in local time")
+    return stamps.in_zone("UTC")
 
 
 def _microseconds(step: pd.Timedelta) -> int:
     return step // pd.Timedelta(microseconds=1)
+
+
+def _show_step(step: int) -> str:
+    return format_step(pd.Timedelta(microseconds=step))
 
 
 def _find_step(instants: np.ndarray, given: str | None) -> int:
@@ -93,8 +134,13 @@ def _find_step(instants: np.ndarray, given: str | None) -> int:
         rounded = round(step / unit) * unit
         step = rounded if abs(rounded - step) <= 2 * MAX_JITTER * step and np.mean(gaps % step == 0) < 0.9 else step
     elif asked is not None and asked < step:
-        found = format_step(pd.Timedelta(microseconds=step))
-        raise InputError(f"its times are {found} apart, not --step {given}; readings are never resampled")
+        raise InputError(f"its times are {_show_step(step)} apart, and cannot be split into steps of {given}")
+    # Times that crowd around each step are jitter; those that are spread through it are finer readings.
+    if asked is not None and 2 * step <= asked and gaps[gaps <= 2 * step].sum() > gaps[gaps <= asked].sum() / 2:
+        raise InputError(
+            f"its times are {_show_step(step)} apart; to combine them into steps of {given}, "
+            "add --resample sum (for counts) or --resample mean (for speeds)"
+        )
     return asked or step
 
 
@@ -108,7 +154,7 @@ def _snap(stamps: Stamps, step: int, notes: list[str]) -> tuple[np.ndarray, int]
     if (off := np.abs(error) > MAX_JITTER * step).any():
         raise InputError(
             f"{off.sum():,} time(s), such as {as_times(stamps.wall[off])[0]}, fall between its steps of "
-            f"{format_step(pd.Timedelta(microseconds=step))}; correct them, resample the data, or give --step"
+            f"{_show_step(step)}; correct or remove them, or give the right --step"
         )
     if error.any():
         notes.append(f"{np.count_nonzero(error):,} time(s) moved to the nearest step")
@@ -125,11 +171,13 @@ def _refuse_strays(present: np.ndarray, times: pd.DatetimeIndex, step: int) -> N
     if steps > MAX_EXPANSION * len(present) or (cuts_off_a_few and gap > max(4 * WEEK // step, 10)):
         raise InputError(
             f"its times jump from {times[at]} to {times[at + 1]}, so {len(present):,} times would fill {steps:,} steps "
-            f"of {format_step(pd.Timedelta(microseconds=step))}; correct or remove stray times, or give --step"
+            f"of {_show_step(step)}; correct or remove stray times, or give --step"
         )
 
 
-def _place(readings: Readings, row_of_stamp: np.ndarray, times: pd.DatetimeIndex, repeats: str | None) -> np.ndarray:
+def _place(
+    readings: Readings, row_of_stamp: np.ndarray, times: pd.DatetimeIndex, repeats: str | None, notes: list[str]
+) -> np.ndarray:
     assert readings.stamps is not None
     shape = (len(times), len(readings.sensors))
     if readings.columns is None:
@@ -137,7 +185,7 @@ def _place(readings: Readings, row_of_stamp: np.ndarray, times: pd.DatetimeIndex
         if len(rows) == len(times) and (np.diff(rows) == 1).all():
             return readings.values
         if (np.diff(rows) < 0).any():
-            readings.notes.append("rows were sorted by time")
+            notes.append("rows were sorted by time")
         if len(np.unique(rows)) == len(rows):
             values = np.full(shape, np.nan, np.float32)
             values[rows] = readings.values
@@ -161,7 +209,7 @@ def _place(readings: Readings, row_of_stamp: np.ndarray, times: pd.DatetimeIndex
             )
         rivals = (pd.Series(block, at)[np.isin(at, disputed)] for at, block in readings.cells(row_of_stamp))
         flat[disputed] = pd.concat(rivals).groupby(level=0).agg(repeats).to_numpy()
-        readings.notes.append(f"{len(disputed):,} conflicting repeat(s) settled by taking the {repeats}")
+        notes.append(f"{len(disputed):,} conflicting repeat(s) settled by taking the {repeats}")
     if surplus:
-        readings.notes.append(f"{surplus:,} repeated reading(s) merged")
+        notes.append(f"{surplus:,} repeated reading(s) merged")
     return values

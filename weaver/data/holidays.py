@@ -83,7 +83,7 @@ def _from_lines(lines: list[str], date_order: str | None) -> Holidays:
         raise InputError("its holiday column marks no date")
     days = [re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", day) for day in days]
     options = ReadOptions.from_dict({"date_order": date_order})
-    stamps, _ = parse_times(pd.DataFrame({"date": days}), np.arange(len(days)), options)
+    stamps = parse_times(pd.DataFrame({"date": days}), np.arange(len(days)), options, {})
     assert stamps is not None
     return Holidays(dates=tuple(as_times(np.unique(stamps.wall)).strftime("%Y-%m-%d")))
 

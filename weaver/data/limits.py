@@ -20,6 +20,12 @@ def check_size(steps: int, sensors: int) -> None:
         )
 
 
+def check_cells(cells: int) -> None:
+    """For a table that is still being read, whose shape is not known yet."""
+    if cells > MAX_READINGS:
+        raise InputError(f"too large: over {MAX_READINGS:,} readings")
+
+
 def row_blocks(rows: int, width: int) -> Iterator[slice]:
     """Slices of rows that hold a few million cells each, so that temporaries stay small."""
     size = max(1, BLOCK_CELLS // max(width, 1))

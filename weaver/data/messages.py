@@ -9,6 +9,7 @@ from tokenize import TokenError
 
 from weaver.errors import InputError
 
+RECODE = "name its encoding with --encoding, such as cp1252 or utf-16, or save it in UTF-8"
 # What h5py, Arrow, NumPy and the standard library raise for a damaged file.
 _FILE_ERRORS = (
     OSError,
@@ -23,6 +24,10 @@ _FILE_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
 )
+
+
+class NoSeries(InputError):
+    """A table without rows or times. Among the files of a folder or the sheets of a workbook, it is passed over."""
 
 
 def printable(text: object) -> str:
@@ -43,14 +48,15 @@ def some(names: Iterable[object], most: int = 5) -> str:
 
 
 @contextmanager
-def reading(name: object) -> Iterator[None]:
+def reading(name: object, recode: str = RECODE) -> Iterator[None]:
     """Puts the file's name before errors, and turns the libraries' complaints about it into one line."""
     try:
         yield
     except InputError as error:
         raise InputError(f"{printable(name)}: {error}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{printable(name)}: is not UTF-8 text; save it as CSV in UTF-8") from None
+    except UnicodeError as error:
+        encoding = getattr(error, "encoding", "such").upper()
+        raise InputError(f"{printable(name)}: is not {encoding} text; {recode}") from None
     except _FILE_ERRORS as error:
         cause = printable(str(error).partition("\n")[0][:200])
         raise InputError(f"{printable(name)}: cannot be read, and may be damaged or cut short ({cause})") from error

@@ -5,9 +5,11 @@ from typing import Literal
 import numpy as np
 
 from weaver.data.limits import BLOCK_CELLS, row_blocks
+from weaver.data.messages import quoted
+from weaver.errors import InputError
 
 Zeros = Literal["missing", "real"]
-SENTINELS = (-1, -9, -99, -999, -9999)
+USUAL_CODES = (-1, -9, -99, -999, -9999)
 SMALL_COUNT = 5  # a count this low can fall to zero by chance
 NEAR_ZERO = 0.25  # of the sensor's mean
 
@@ -36,16 +38,33 @@ def judge_zeros(values: np.ndarray) -> tuple[Zeros, str]:
     return "missing", "readings stay well above zero"
 
 
-def find_sentinel(values: np.ndarray) -> int | None:
-    """A code such as -1 or -999, if it is the only negative number among readings of some size."""
-    lowest = float(np.fmin.reduce(values, axis=None))
-    if lowest not in SENTINELS or np.fmax.reduce(values, axis=None) <= SMALL_COUNT:
-        return None
-    blocks = (values[rows] for rows in row_blocks(*values.shape))
-    return None if any(((block < 0) & (block != lowest)).any() for block in blocks) else int(lowest)
+def judge_codes(values: np.ndarray) -> str:
+    """The option --missing-codes for these readings. If they are never negative, every usual code counts."""
+    lowest, highest, whole = 0.0, 0.0, True  # of the readings, without the codes
+    if np.fmin.reduce(values, axis=None) < 0:
+        for rows in row_blocks(*values.shape):
+            block = values[rows][~np.isin(values[rows], USUAL_CODES) & ~np.isnan(values[rows])]
+            lowest, highest = min(lowest, block.min(initial=0)), max(highest, block.max(initial=0))
+            whole = whole and np.array_equal(block, np.rint(block))
+    signed = lowest < 0 or (whole and 0 < highest <= 2 and (values == -1).any())  # such as -1, 0 and 1
+    codes = [code for code in USUAL_CODES if not signed or code < min(-10 * max(-lowest, highest), -99)]
+    return ",".join(map(str, codes)) or "none"
 
 
-def blank(values: np.ndarray, code: int) -> None:
-    """Replaces `code` by NaN, in place."""
-    for rows in row_blocks(*values.shape):
-        np.putmask(values[rows], values[rows] == code, np.nan)
+def parse_codes(option: str) -> list[float]:
+    try:
+        return [] if option.lower() == "none" else [float(code) for code in option.split(",")]
+    except ValueError:
+        raise InputError(f"--missing-codes takes numbers such as -1,9999, or none, not {quoted(option)}") from None
+
+
+def blank(values: np.ndarray, codes: list[float]) -> list[float]:
+    """Replaces `codes` by NaN, in place, and returns those that occurred."""
+    found = set()
+    for block in (values[rows] for rows in row_blocks(*values.shape)):
+        lowest = np.fmin.reduce(block, axis=None)
+        for code in codes:
+            if np.float32(code) >= lowest and (cells := block == np.float32(code)).any():
+                np.putmask(block, cells, np.nan)
+                found.add(code)
+    return sorted(found, key=abs)

@@ -36,8 +36,16 @@ def _spelled_with(decimal: str) -> str:
 class NumberReader:
     """Keeps one decimal mark for a whole file, settled by the first cells that show it."""
 
-    def __init__(self, decimal: str | None = None, dtype: type[np.floating] = np.float32) -> None:
+    def __init__(
+        self,
+        decimal: str | None = None,
+        dtype: type[np.floating] = np.float32,
+        *,
+        if_unclear: str | None = None,
+        advice: str = "say which with --decimal point or comma",
+    ) -> None:
         self.decimal, self.dtype = decimal, pa.from_numpy_dtype(dtype)
+        self.if_unclear, self.advice = if_unclear, advice
 
     def read(self, columns: Sequence[pa.Array], names: Sequence[str], delimiter: str | None) -> np.ndarray:
         """Equally long columns as (rows, columns), with NaN for missing."""
@@ -62,7 +70,7 @@ class NumberReader:
                 pass
         encoded = cells.dictionary_encode(null_encoding="encode")
         spellings, index = trimmed(encoded.dictionary), encoded.indices.to_numpy()
-        self.decimal = self.decimal or _evident_mark(spellings) or _likely_mark(spellings, delimiter)
+        self.decimal = self.decimal or _evident_mark(spellings) or self._likely_mark(spellings, delimiter)
         decimal = self.decimal or "point"
         missing = matches(spellings, MISSING)
         if (wrong := ~(missing | matches(spellings, _spelled_with(decimal)))).any():
@@ -73,23 +81,24 @@ class NumberReader:
         plain = pc.replace_substring(pc.replace_substring_regex(spellings, f"[{thousands}{_SPACES}]", ""), mark, ".")
         return self._cast(pc.if_else(missing, None, plain))[index]
 
+    def _likely_mark(self, cells: pa.Array, delimiter: str | None) -> str | None:
+        """Settles cells such as 1.234 and 1,234, which both marks can spell. None if there are only whole numbers."""
+        doubtful = cells.filter(matches(cells, r"^[-+]?[1-9]\d?\d?[.,]\d{3}$"))
+        if not len(doubtful):
+            return None
+        if self.if_unclear:
+            return self.if_unclear
+        example = doubtful[0].as_py()
+        beside_whole_numbers = matches(cells, r"^[1-9]\d*$").any()  # as thousands would be, but not three decimals
+        if "." in example and delimiter != ";" and (delimiter == "," or not beside_whole_numbers):
+            return "point"
+        if "," in example and delimiter == "," and beside_whole_numbers:
+            return "point"
+        raise InputError(f"{quoted(example)} may have decimals or thousands; {self.advice}")
+
 
 def _evident_mark(cells: pa.Array) -> str | None:
     point, comma = (matches(cells, _spelled_with(decimal)) for decimal in _MARKS)
     if (point == comma).all():
         return None
     return "point" if point.sum() >= comma.sum() else "comma"
-
-
-def _likely_mark(cells: pa.Array, delimiter: str | None) -> str | None:
-    """Settles cells such as 1.234 and 1,234, which both marks can spell. None if there are only whole numbers."""
-    doubtful = cells.filter(matches(cells, r"^[-+]?[1-9]\d?\d?[.,]\d{3}$"))
-    if not len(doubtful):
-        return None
-    example = doubtful[0].as_py()
-    beside_whole_numbers = matches(cells, r"^[1-9]\d*$").any()  # as thousands would be, but not three decimals
-    if "." in example and delimiter != ";" and (delimiter == "," or not beside_whole_numbers):
-        return "point"
-    if "," in example and delimiter == "," and beside_whole_numbers:
-        return "point"
-    raise InputError(f"{quoted(example)} may have decimals or thousands; say which with --decimal point or comma")

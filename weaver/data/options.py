@@ -2,70 +2,83 @@
 
 import argparse
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any, Self
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal, Self
 
-from weaver.errors import InputError
-
-
-def _option(help: str, metavar: str | None = None, choices: tuple[str, ...] | None = None) -> Any:
-    return field(default=None, metadata={"help": help, "metavar": metavar, "choices": choices})
+from weaver.checked import Checked, flag
 
 
 @dataclass(frozen=True)
-class ReadOptions:
-    """Settings for `read_series`. Each is a string, or None to take it from the data; each is also a flag."""
+class ReadOptions(Checked):
+    """Settings for `read_series`. Each is a string, or None to take it from the data."""
 
-    preset: str | None = _option("a benchmark's calendar, split and zeros: metr-la, pems-bay, pems03/04/07/08", "NAME")
-    zeros: str | None = _option("what a zero reading means (default: judged from the data)", None, ("missing", "real"))
-    measure: str | None = _option("the column of a long table, or the channel of an array, to forecast", "NAME")
-    time_column: str | None = _option("the column of times, or DATE,TIME for two", "NAME")
-    sensor_column: str | None = _option("the column of sensor ids in a long table, or A,B to join several", "NAME")
-    ignore_columns: str | None = _option("columns to leave out", "A,B")
-    date_order: str | None = _option("how to read a date such as 01/02/2024", None, ("day-first", "month-first"))
-    time_format: str | None = _option("a strptime format, for an unusual spelling of times", "FORMAT")
-    timezone: str | None = _option("the sensors' time zone, such as Europe/Berlin", "ZONE")
-    decimal: str | None = _option("the decimal mark, for a number such as 1,234", None, ("point", "comma"))
-    repeats: str | None = _option("which of two conflicting readings to keep", None, ("first", "last", "mean"))
-    start: str | None = _option("the time of the first row, for data without times", "TIME")
-    step: str | None = _option("the time between rows, such as 5min or 1h", "STEP")
-
-    def __post_init__(self) -> None:
-        for option in fields(self):
-            value, choices = getattr(self, option.name), option.metadata["choices"]
-            if value is not None and not isinstance(value, str):  # a config file may say `measure = 0`
-                object.__setattr__(self, option.name, value := str(value))
-            if value is not None and choices and value not in choices:
-                raise InputError(f"{_flag(option.name)} must be one of {', '.join(choices)}, not {value!r}")
+    preset: str | None = flag(
+        None, "a benchmark's calendar, split and zeros: metr-la, pems-bay, pems03/04/07/08", "NAME"
+    )
+    zeros: Literal["missing", "real"] | None = flag(None, "what a zero reading means (default: judged from the data)")
+    measure: str | None = flag(None, "the column of a long table, or the channel of an array, to forecast", "NAME")
+    time_column: str | None = flag(None, "the column of times, or DATE,TIME for two", "NAME")
+    sensor_column: str | None = flag(None, "the column of sensor ids in a long table, or A,B to join several", "NAME")
+    ignore_columns: str | None = flag(None, "columns to leave out", "A,B")
+    date_order: Literal["day-first", "month-first"] | None = flag(None, "how to read a date such as 01/02/2024")
+    time_format: str | None = flag(None, "a strptime format, for an unusual spelling of times", "FORMAT")
+    timezone: str | None = flag(None, "the sensors' time zone, such as Europe/Berlin", "ZONE")
+    decimal: Literal["point", "comma"] | None = flag(None, "the decimal mark, for a number such as 1,234")
+    repeats: Literal["first", "last", "mean"] | None = flag(None, "which of two conflicting readings to keep")
+    start: str | None = flag(None, "the time of the first row, for data without times", "TIME")
+    step: str | None = flag(None, "the time between rows, such as 5min or 1h", "STEP")
+    resample: Literal["sum", "mean"] | None = flag(None, "how to combine readings into a longer --step")
+    missing_codes: str | None = flag(None, "numbers that mean missing, or none (default: judged from the data)", "A,B")
+    columns: Literal["sensors", "intervals"] | None = flag(None, "what the columns of numbers are, if that is unclear")
+    encoding: str | None = flag(None, "the encoding of a text file, such as cp1252 (default: UTF-8)", "NAME")
+    sheet: str | None = flag(None, "the sheets of a workbook to read, or all", "A,B")
+    axes: str | None = flag(None, "the order of an array's axes, such as sensor,day,slot", "A,B")
+    clock: Literal["local", "utc"] | None = None  # which one the calendar follows
+    # The options that earlier data settled. Unlike those that were asked for, they give way where a file has
+    # another layout, so that a column which it lacks is no error.
+    settled: str | None = None
 
     def to_dict(self) -> dict[str, str]:
         """The options that are set, ready for JSON."""
         return {name: value for name, value in asdict(self).items() if value is not None}
 
     @classmethod
-    def from_dict(cls, settings: Mapping[str, Any]) -> Self:
-        """Picks the options out of `settings`, such as `vars(args)`; other keys are not ours to judge."""
-        return cls(**{option.name: settings.get(option.name) for option in fields(cls)})
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        """Picks the options out of `values`, such as `vars(args)`; other keys are not ours to judge."""
+        return cls(**cls.pick(values))
 
-    def ignored(self) -> set[str]:
-        """The names in `ignore_columns`, in lower case."""
-        return {name.strip().lower() for name in (self.ignore_columns or "").split(",")} - {""}
+    def asked(self) -> dict[str, str]:
+        """The options that are set, and not merely settled by earlier data."""
+        settled = ["settled", *(self.settled or "").split(",")]
+        return {name: value for name, value in self.to_dict().items() if name not in settled}
 
     def overridden_by(self, other: "ReadOptions") -> Self:
         """These options, with those that `other` sets in their place."""
-        return replace(self, **other.to_dict())
+        kept = self.asked().keys() - other.to_dict().keys()
+        return self._with(other.to_dict(), asked=kept | other.asked().keys())
+
+    def settling(self, choices: Mapping[str, str]) -> Self:
+        """These options, with the choices that reading made."""
+        return self._with(choices, asked=set(self.asked()))
 
     def for_new_data(self) -> Self:
-        """Without the options that describe one file rather than its source."""
-        return replace(self, preset=None, start=None, step=None)
+        """Without the options that describe one file rather than its source, and with all others as settled."""
+        return replace(self, preset=None, start=None, step=self.step if self.resample else None)._with({}, asked=set())
+
+    def _with(self, changes: Mapping[str, str], asked: set[str]) -> Self:
+        values = {**self.to_dict(), **changes}
+        settled = ",".join(sorted(values.keys() - asked - {"settled"}))
+        return self.from_dict({**values, "settled": settled or None})
 
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+@dataclass
+class Findings:
+    """What reading has to tell, gathered from each of its steps."""
+
+    notes: list[str] = field(default_factory=list)  # what was repaired or left out
+    choices: dict[str, str] = field(default_factory=dict)  # the options that the data settled
 
 
 def add_read_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds a flag per option; `ReadOptions.from_dict(vars(args))` collects them."""
-    group = parser.add_argument_group("reading the data")
-    for option in fields(ReadOptions):
-        group.add_argument(_flag(option.name), **option.metadata)
+    ReadOptions.add_flags(parser.add_argument_group("reading the data"))

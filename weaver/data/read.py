@@ -8,16 +8,16 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 
-from weaver.data.arrays import read_array, read_hdf5, read_numpy
-from weaver.data.grid import count_times, regularise
-from weaver.data.layout import read_tables
+from weaver.data.grid import count_times, day_stamps, regularise
 from weaver.data.limits import row_blocks
 from weaver.data.messages import printable, quoted, reading
-from weaver.data.missing import Zeros, blank, find_sentinel, judge_zeros
-from weaver.data.options import ReadOptions
+from weaver.data.missing import blank, judge_codes, judge_zeros, parse_codes
+from weaver.data.options import Findings, ReadOptions
 from weaver.data.presets import PRESETS, Preset, fetch, find_preset
 from weaver.data.readings import Readings
+from weaver.data.resample import resample
 from weaver.data.series import Series
+from weaver.data.sources import read_source
 from weaver.errors import InputError
 
 Source = str | os.PathLike[str] | pd.DataFrame | np.ndarray
@@ -26,26 +26,34 @@ Source = str | os.PathLike[str] | pd.DataFrame | np.ndarray
 def read_series(source: Source, options: ReadOptions | None = None) -> Series:
     """Reads a file, a folder of files, a preset by name, a DataFrame or an array. Raises `InputError`."""
     options = options or ReadOptions()
-    _check_zone(options.timezone)
+    _check(options)
     if isinstance(source, pd.DataFrame | np.ndarray):
         name, data = f"the {type(source).__name__}", source
     else:
         name, data, options = _locate(os.fspath(source), options)  # type: ignore[assignment]
     preset = find_preset(options.preset) if options.preset else None
+    if preset and options.resample:
+        raise InputError("a preset keeps its published step; to resample it, read a table of it with times")
     settings = preset.apply(options) if preset else options
     with reading(name), np.errstate(over="ignore"):  # what overflows float32 is refused as infinite
-        readings = _read(data, settings, preset)
-        settings = ReadOptions.from_dict(readings.decided).overridden_by(settings)
-        series = _assemble(readings, settings, printable(name))
+        readings = read_source(data, settings, findings := Findings())
+        series = _assemble(readings, settings.settling(findings.choices), findings, printable(name))
         return _as_preset(series, preset, options) if preset else series
 
 
-def _check_zone(zone: str | None) -> None:
+def _check(options: ReadOptions) -> None:
     try:
-        if zone is not None:
-            ZoneInfo(zone)
+        ZoneInfo(options.timezone or "UTC")
     except (KeyError, ValueError, OSError):
-        raise InputError(f"--timezone {quoted(zone)} is unknown; give a name such as America/Chicago") from None
+        raise InputError(
+            f"--timezone {quoted(options.timezone)} is unknown; give a name such as America/Chicago"
+        ) from None
+    try:
+        " ".encode(options.encoding or "utf-8")
+    except (LookupError, ValueError):
+        raise InputError(f"--encoding {quoted(options.encoding)} is unknown; give a name such as cp1252") from None
+    if options.resample and not options.step:
+        raise InputError("--resample needs the new step, such as --step 1h")
 
 
 def _locate(source: str, options: ReadOptions) -> tuple[str, Path, ReadOptions]:
@@ -61,40 +69,16 @@ def _locate(source: str, options: ReadOptions) -> tuple[str, Path, ReadOptions]:
     return source, path, options
 
 
-def _read(data: Path | pd.DataFrame | np.ndarray, options: ReadOptions, preset: Preset | None) -> Readings:
-    suffix = data.suffix.lower() if isinstance(data, Path) else ""
-    channel = options.measure or ("0" if preset else None)
-    if isinstance(data, np.ndarray):
-        return read_array(data, channel)
-    if isinstance(data, Path) and suffix in (".npz", ".npy"):
-        return read_numpy(data, channel)
-    if isinstance(data, Path) and suffix in (".h5", ".hdf5", ".hdf"):
-        return read_hdf5(data, options.measure)
-    return read_tables(data, options)
-
-
-def _assemble(readings: Readings, options: ReadOptions, name: str) -> Series:
-    values, times, step = readings.values, None, None
-    if readings.stamps is not None:
-        values, times, step = regularise(readings, options)
-        if options.start and not options.preset:
-            readings.notes.append("--start is not used, because the data has its own times")
-    elif options.start or options.step:
-        times, step = count_times(len(values), options)
+def _assemble(readings: Readings, options: ReadOptions, findings: Findings, name: str) -> Series:
+    values, times, step = _on_grid(readings, options, findings)
     _refuse_infinite(values, readings.sensors, times)
-
-    if (sentinel := find_sentinel(values)) is not None:
-        blank(values, sentinel)
-        readings.notes.append(f"{sentinel}, the only negative value, is taken to mean missing")
-    zeros: Zeros = "missing" if options.zeros == "missing" else "real"
-    reason = "as set by --zeros or the run"
-    if options.zeros is None:
-        zeros, reason = judge_zeros(values)
+    codes = options.missing_codes or judge_codes(values)
+    if found := blank(values, parse_codes(codes)):
+        findings.notes.append(f"taken to mean missing: {', '.join(f'{code:g}' for code in found)}")
+    zeros, reason = (options.zeros, "as set by --zeros, the run or the file") if options.zeros else judge_zeros(values)
     if zeros == "missing":
-        blank(values, 0)
-    if np.isnan(np.fmax.reduce(values, axis=None)):
-        raise InputError("every reading is missing")
-    return Series(
+        blank(values, [0])
+    series = Series(
         values,
         readings.sensors,
         times,
@@ -102,10 +86,33 @@ def _assemble(readings: Readings, options: ReadOptions, name: str) -> Series:
         zeros=zeros,
         zeros_reason=reason,
         measure=readings.measure,
-        notes=tuple(readings.notes),
+        notes=tuple(dict.fromkeys(findings.notes)),
         name=name,
-        options=replace(options, zeros=zeros),
+        options=options.settling(findings.choices | {"zeros": zeros, "missing_codes": codes}),
     )
+    if options.resample and options.step and times is not None:
+        series = resample(series, options.step, options.resample)
+    if np.isnan(np.fmax.reduce(series.values, axis=None)):
+        raise InputError("every reading is missing")
+    return series
+
+
+def _on_grid(
+    readings: Readings, options: ReadOptions, findings: Findings
+) -> tuple[np.ndarray, pd.DatetimeIndex | None, pd.Timedelta | None]:
+    own = replace(options, step=None) if options.resample else options  # --step is then that of the result
+    if readings.stamps is not None and options.start and not options.preset:
+        findings.notes.append("--start is not used, because the data has its own times")
+    elif readings.slots and options.start:
+        readings.stamps = day_stamps(len(readings.values), readings.slots, own)
+    if readings.stamps is not None:
+        return regularise(readings, own, findings)
+    if "resample" in options.asked():
+        raise InputError("has no times, so it cannot be resampled")
+    if not options.start and "step" not in options.asked():
+        return readings.values, None, None
+    findings.choices["clock"] = options.clock or "local"
+    return readings.values, *count_times(len(readings.values), options)
 
 
 def _refuse_infinite(values: np.ndarray, sensors: tuple[str, ...], times: pd.DatetimeIndex | None) -> None:

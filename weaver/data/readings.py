@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -49,8 +49,7 @@ class Readings:
     stamps: Stamps | None = None
     columns: np.ndarray | None = None  # int (R,), the sensor of each row of a long table
     measure: str | None = None
-    notes: list[str] = field(default_factory=list)
-    decided: dict[str, str] = field(default_factory=dict)  # options that the data settled
+    slots: int | None = None  # the rows of each day, in an array that has an axis of them
 
     def __post_init__(self) -> None:
         if twice := [sensor for sensor, count in Counter(self.sensors).items() if count > 1]:

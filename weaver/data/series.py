@@ -88,7 +88,7 @@ class Series:
         if self.times is None or self.step is None:
             return None
         last = self.times[-1]
-        if self.options.timezone and self.step <= HOUR:
+        if self.options.timezone and self.options.clock != "utc" and self.step <= HOUR:
             first_pass = last not in self.times[:-1]  # of the hour that a clock going back repeats
             last = last.tz_localize(self.options.timezone, ambiguous=first_pass, nonexistent="shift_forward")
         return pd.date_range(last, periods=steps + 1, freq=self.step)[1:].tz_localize(None)

@@ -1,11 +1,12 @@
 """Delimited text: finds the separator and the header, then streams the rows as Arrow batches of strings."""
 
+import codecs
 import csv
 import gzip
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
 
@@ -13,7 +14,8 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from weaver.data.cells import CLOCK, DATE, MISSING, NUMBER, clean_id, looks_like
-from weaver.data.messages import quoted
+from weaver.data.messages import NoSeries, quoted
+from weaver.data.options import Findings
 from weaver.errors import InputError
 
 DELIMITERS = "\t;|, "  # by preference: commas also occur in numbers, and spaces in times
@@ -22,20 +24,39 @@ MAX_LINE = 1 << 24
 CHUNK = 1 << 25
 
 Row = list[str]
+Opener = Callable[[], TextIO]
 
 
 @dataclass(frozen=True)
 class TextTable:
-    path: Path
+    open: Opener
     delimiter: str
     width: int
     header: Row | None
     first_line: int  # of the data, from 0
     sample: list[Row]  # the first rows of data
+    findings: Findings = field(default_factory=Findings)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Every cell as a string, or null if it is empty."""
-        names = [str(column) for column in range(self.width)]
+        short_rows = 0
+        with self.open() as text:
+            for _ in range(self.first_line):
+                text.readline()
+            while chunk := text.read(CHUNK) + _line(text):
+                table, ragged = self._parse(chunk)
+                if ragged and self.header:  # some programs leave off a row's empty last cells
+                    chunk, padded = self._padded(chunk, earlier=short_rows)
+                    short_rows += padded
+                    table, ragged = self._parse(chunk)
+                if ragged:
+                    raise InputError(f"{ragged}; the file is cut short, or that row needs mending")
+                yield from table.to_batches()
+        if short_rows:
+            self.findings.notes.append("rows with fewer cells than the header lack their last readings")
+
+    def _parse(self, chunk: str) -> tuple[pa.Table, str | None]:
+        """The rows, or else what is wrong with the first that has too few or too many fields."""
         ragged: list[str] = []
 
         def judge(row: arrow_csv.InvalidRow) -> str:
@@ -44,6 +65,8 @@ class TextTable:
             ragged.append(f"the row {quoted(row.text)} has {row.actual_columns} fields, not {self.width}")
             return "error"
 
+        names, data = [str(column) for column in range(self.width)], chunk.encode()
+        read = arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1)
         # An empty line in a single column is a missing reading; dropping it would shift the later ones.
         parse = arrow_csv.ParseOptions(
             delimiter=self.delimiter, ignore_empty_lines=self.width > 1, invalid_row_handler=judge
@@ -52,45 +75,55 @@ class TextTable:
         convert = arrow_csv.ConvertOptions(
             column_types=types, null_values=[""], strings_can_be_null=True, check_utf8=False
         )
-        with open_text(self.path) as text:
-            for _ in range(self.first_line):
-                text.readline()
-            while chunk := (text.read(CHUNK) + _line(text)).encode():
-                read = arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(chunk) + 1)
-                try:
-                    yield from arrow_csv.read_csv(pa.BufferReader(chunk), read, parse, convert).to_batches()
-                except pa.ArrowInvalid:
-                    if ragged:
-                        raise InputError(f"{ragged[0]}; the file is cut short, or that row needs mending") from None
-                    raise
+        try:
+            return arrow_csv.read_csv(pa.BufferReader(data), read, parse, convert), None
+        except pa.ArrowInvalid:
+            if ragged:
+                return None, ragged[0]
+            raise
+
+    def _padded(self, chunk: str, earlier: int) -> tuple[str, int]:
+        """The chunk with its short rows filled up, and their number. If only the unended last is short, it was cut."""
+        lines, padded = chunk.split("\n"), 0
+        for at, line in enumerate(lines):
+            fields = line.count(self.delimiter) + 1
+            if '"' in line:
+                fields = len(next(csv.reader([line], delimiter=self.delimiter)))
+            if fields < self.width and not _is_blank(line) and (at < len(lines) - 1 or earlier + padded):
+                lines[at] += self.delimiter * (self.width - fields)
+                padded += 1
+        return "\n".join(lines), padded
 
 
-def open_text(path: Path) -> TextIO:
+def opener(path: Path, encoding: str | None = None) -> Opener:
+    if encoding is None or codecs.lookup(encoding).name == "utf-8":
+        encoding = "utf-8-sig"
     if path.suffix.lower() == ".gz":
-        return gzip.open(path, "rt", encoding="utf-8-sig")
-    return path.open(encoding="utf-8-sig")
+        return lambda: gzip.open(path, "rt", encoding=encoding)
+    return lambda: path.open(encoding=encoding)
 
 
-def sniff(path: Path) -> TextTable:
-    with open_text(path) as text:
+def sniff(open_text: Opener) -> TextTable:
+    with open_text() as text:
         lines = [_line(text) for _ in range(SAMPLE_LINES)]
     if any("\0" in line for line in lines):
-        raise InputError("has NUL characters, so it is binary or UTF-16; save it as CSV in UTF-8")
+        raise UnicodeDecodeError("plain", b"", 0, 0, "NUL characters, as in UTF-16")
     lines = ["\n" if _is_blank(line) or re.match(r"sep=.$", line) else line for line in lines]
     delimiter, width = _find_delimiter(lines)
     numbered = _split(lines, delimiter)
     rows = [row for _, _, row in numbered]
     header, first = _find_header(rows, width)
     if first == len(rows):
-        raise InputError("has a header but no rows")
+        raise NoSeries("has a header but no rows")
     if header is None:
-        return TextTable(path, delimiter, width, None, numbered[first][0], rows[first:])
+        return TextTable(open_text, delimiter, width, None, numbered[first][0], rows[first:])
     names = [clean_id(cell) for cell in rows[header]]
     if len(names) == width - 1 and any(row[-1].strip() for row in rows[first:]):  # R leaves its row names unnamed
         names.insert(0, "")
-    if any(names[width:]) or len(names) < width - 1:
+    if len(names) < width - 1:
         raise InputError(f"its header has {len(names)} fields but its rows have {width}; is the file cut short?")
-    return TextTable(path, delimiter, width, [*names, ""][:width], numbered[first - 1][1], rows[first:])
+    width = max([width, *(at + 1 for at, name in enumerate(names) if name)])
+    return TextTable(open_text, delimiter, width, [*names, ""][:width], numbered[first - 1][1], rows[first:])
 
 
 def _line(text: TextIO) -> str:
@@ -117,13 +150,13 @@ def _find_delimiter(lines: list[str]) -> tuple[str, int]:
     """The first separator that splits most of the later lines alike, and the number of fields that it gives."""
     filled = [line for line in lines if line.strip()]
     if not filled:
-        raise InputError("the file is empty")
+        raise NoSeries("the file is empty")
     later = filled[len(filled) // 3 :]
     for delimiter in DELIMITERS:
         if sum(delimiter in line for line in later) > len(later) / 2:
             rows = _split(later, delimiter)
             if not rows:
-                raise InputError("holds no readings")
+                raise NoSeries("holds no readings")
             width = Counter(len(row) for _, _, row in rows).most_common(1)[0][0]
             if width > 1:
                 return delimiter, width
@@ -134,7 +167,13 @@ def _find_header(rows: list[Row], width: int) -> tuple[int | None, int]:
     """The positions of the header, if there is one, and of the first row of data. Titles and units are passed over."""
     body = [row for row in rows[len(rows) // 2 :] if len(row) == width]
     used = max((column + 1 for row in body for column, cell in enumerate(row) if cell.strip()), default=1)
-    dated = sum(map(_has_time, body)) > len(body) / 2
+    # Above rows of dates, times of day are the names of columns.
+    spellings = (DATE,) if 2 * sum(_has_cell(row, DATE) for row in body) > len(body) else (DATE, CLOCK)
+
+    def has_time(row: Row) -> bool:
+        return any(_has_cell(row, spelling) for spelling in spellings)
+
+    dated = sum(map(has_time, body)) > len(body) / 2
     numeric = [
         column
         for column in range(min(width, 50))
@@ -145,7 +184,7 @@ def _find_header(rows: list[Row], width: int) -> tuple[int | None, int]:
         if len(row) != width:
             return False
         if dated:
-            return _has_time(row) and (not numeric or any(looks_like(NUMBER, cell) for cell in row))
+            return has_time(row) and (not numeric or any(looks_like(NUMBER, cell) for cell in row))
         cells = [row[column] for column in numeric if not looks_like(MISSING, row[column])]
         return not numeric or (2 * len(cells) > len(numeric) and all(looks_like(NUMBER, cell) for cell in cells))
 
@@ -155,7 +194,7 @@ def _find_header(rows: list[Row], width: int) -> tuple[int | None, int]:
         if 2 * len(filled) < used:
             return False
         if dated:
-            return (reaches_the_end or len(filled) > 1) and not _has_time(row)
+            return (reaches_the_end or len(filled) > 1) and not has_time(row)
         return reaches_the_end and any(_is_word(row[column]) for column in numeric if column < len(row))
 
     def merit(position: int) -> tuple[int, int, int]:
@@ -167,7 +206,8 @@ def _find_header(rows: list[Row], width: int) -> tuple[int | None, int]:
     header = max((position for position in range(data) if could_be_header(rows[position])), key=merit, default=None)
     above = range(0 if header is None else header + 1, data)  # may hold data with most readings missing
     if dated:
-        return header, next((at for at in above if len(rows[at]) == width and _has_time(rows[at])), data)
+        fits = (at for at in above if len(rows[at]) == width or header is not None)
+        return header, next((at for at in fits if has_time(rows[at])), data)
     if header is not None:
         return header, header + 1
     is_title = [_is_word(rows[at][0]) and not any(cell.strip() for cell in rows[at][1:]) for at in above]
@@ -178,5 +218,5 @@ def _is_word(cell: str) -> bool:
     return not looks_like(NUMBER, cell) and not looks_like(MISSING, cell)
 
 
-def _has_time(row: Row) -> bool:
-    return any(looks_like(DATE, cell) or looks_like(CLOCK, cell) for cell in (*row[:20], *row[20:][-5:]))
+def _has_cell(row: Row, pattern: str) -> bool:
+    return any(looks_like(pattern, cell) for cell in (*row[:20], *row[20:][-5:]))

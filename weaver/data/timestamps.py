@@ -21,11 +21,16 @@ _SERIAL_DAYS = (20_000, 80_000)  # spreadsheets count days from 1899-12-30
 _UNIX_SECONDS = (3e8, 4e9)
 
 
-def parse_times(parts: pd.DataFrame, index: np.ndarray, options: ReadOptions) -> tuple[Stamps | None, dict[str, str]]:
-    """The times spelled by the rows of `parts`, and the options that they settle. None if they only count steps."""
-    text = _join(parts.apply(lambda column: column.str.strip(PADDING)), options)
+def parse_times(parts: pd.DataFrame, index: np.ndarray, options: ReadOptions, choices: dict[str, str]) -> Stamps | None:
+    """The times spelled by the rows of `parts`; None if they only count steps. Adds to `choices`."""
+    parts = parts.apply(lambda column: column.str.strip(PADDING))
     if options.time_format:
-        return _by_format(text, index, options.time_format), {}
+        text = _joined([parts[name] for name in parts], " ")
+        times = _by_format(text, options.time_format)
+        if times.notna().any() or "time_format" in options.asked():
+            _refuse(text, times.isna())
+            return Stamps.of(pd.DatetimeIndex(times), index)
+    text = _join(parts)
     if text.str.fullmatch(_COMPACT).all():
         fields = text.str.extract(_COMPACT).fillna("00")
         text = fields[0] + "-" + fields[1] + "-" + fields[2] + " " + fields[3] + ":" + fields[4] + ":" + fields[5]
@@ -34,7 +39,7 @@ def parse_times(parts: pd.DataFrame, index: np.ndarray, options: ReadOptions) ->
         numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
         if numbers.notna().mean() > 0.5:
             _refuse(text, numbers.isna())
-            return _from_numbers(numbers.to_numpy(np.float64), index), {}
+            return _from_numbers(numbers.to_numpy(np.float64), index)
 
     fields = text.str.extract(_PARTS)
     hour, minute, ahead, minutes_ahead = (fields[name].astype(float) for name in ("hour", "minute", "ahead", "and"))
@@ -54,14 +59,14 @@ def parse_times(parts: pd.DataFrame, index: np.ndarray, options: ReadOptions) ->
         raise InputError(f"some times have a UTC offset, but {quoted(text[~aware].iloc[0])} has none")
     minutes = (ahead.fillna(0) * 60 + minutes_ahead.fillna(0)).to_numpy(np.int64)
     offset = np.where(fields["sign"] == "-", -minutes, minutes) * 60_000_000 if aware.all() else None
-    return Stamps(index, wall, offset), {"date_order": order} if order else {}
+    if order:
+        choices["date_order"] = order
+    return Stamps(index, wall, offset)
 
 
-def _join(parts: pd.DataFrame, options: ReadOptions) -> pd.Series:
+def _join(parts: pd.DataFrame) -> pd.Series:
     """One text per row, from a date (or year, month and day) and a clock time (or hour, minute and second)."""
     columns = [parts[name] for name in parts]
-    if options.time_format:
-        return _joined(columns, " ")
     if len(columns) >= 3 and plain_name(parts.columns[0]) == "year":
         columns[:3] = [_joined(columns[:3], "-")]
     date, *clock = columns
@@ -89,13 +94,11 @@ def _refuse(text: pd.Series, wrong: pd.Series | np.ndarray) -> None:
         )
 
 
-def _by_format(text: pd.Series, index: np.ndarray, spelling: str) -> Stamps:
+def _by_format(text: pd.Series, spelling: str) -> pd.Series:
     try:
-        times = pd.to_datetime(text, format=spelling, errors="coerce", utc="%z" in spelling)
+        return pd.to_datetime(text, format=spelling, errors="coerce", utc="%z" in spelling)
     except (ValueError, re.error):
         raise InputError(f"--time-format {quoted(spelling)} is not a strptime format") from None
-    _refuse(text, times.isna())
-    return Stamps.of(pd.DatetimeIndex(times), index)
 
 
 def _from_numbers(numbers: np.ndarray, index: np.ndarray) -> Stamps | None:

@@ -19,7 +19,7 @@ SEPARATORS = {".csv": ",", ".tsv": "\t"}
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yields a path to write to, which replaces `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{os.getpid()}.{path.name}")
+    partial = path.with_name(f".weaver-{os.getpid()}.{path.name}")
     try:
         yield partial
         partial.replace(path)

@@ -9,7 +9,7 @@ import numpy as np
 from weaver.data.cells import clean_id
 from weaver.data.messages import quoted, some
 from weaver.data.series import numbered
-from weaver.data.text import MAX_LINE, open_text
+from weaver.data.text import MAX_LINE, opener
 from weaver.errors import InputError
 from weaver.graphs.graph import ROAD_DEGREE
 
@@ -70,7 +70,7 @@ def _ids_beside(path: Path, size: int, notes: list[str]) -> list[str] | None:
     listing = path.with_suffix(".txt")
     if listing == path or not listing.is_file():
         return None
-    with open_text(listing) as text:
+    with opener(listing)() as text:
         ids = [clean_id(name) for name in text.read(MAX_LINE).replace(",", "\n").splitlines() if name.strip()]
     if len(ids) != size or len(set(ids)) != size:
         raise InputError(f"{quoted(listing.name)} lists {len(set(ids)):,} ids, but the series has {size:,} sensors")

@@ -15,7 +15,8 @@ from weaver.data.cells import NUMBER, clean_id, looks_like, plain_name
 from weaver.data.limits import MAX_READINGS
 from weaver.data.messages import printable, quoted, reading, some
 from weaver.data.numbers import NumberReader
-from weaver.data.text import TextTable, sniff
+from weaver.data.options import ReadOptions
+from weaver.data.text import opener, sniff
 from weaver.errors import InputError
 from weaver.graphs.graph import Graph
 from weaver.graphs.match import match_ends, match_nodes
@@ -31,6 +32,7 @@ _NAMES = {
     "longitude": "lon|lng|long|longitude",
     "x": "x|easting",
     "y": "y|northing",
+    "geometry": "coordinates",
     "id": r"(\w+_)?id|sensor|station|detector|node|site|name",
 }
 
@@ -41,13 +43,13 @@ def read_graph(path: str | os.PathLike[str], sensors: Sequence[str]) -> Graph:
     if not path.is_file():
         raise InputError(f"{printable(path)}: no such file")
     notes: list[str] = []
-    with reading(path):
+    with reading(path, recode="save it as CSV in UTF-8"):
         if path.suffix.lower() in (".pkl", ".pickle"):
             graph = _from_matrix(*_pickled_matrix(path), sensors, notes)
         elif path.suffix.lower() in (".npy", ".npz"):
-            graph = _from_matrix(read_numpy(path, None).values, None, sensors, notes)
+            graph = _from_matrix(read_numpy(path, ReadOptions()).values, None, sensors, notes)
         else:
-            graph = _from_text(_Cells(sniff(path)), sensors, notes)
+            graph = _from_text(_Cells(path), sensors, notes)
     return replace(graph, notes=tuple(notes))
 
 
@@ -67,7 +69,8 @@ def _pickled_matrix(path: Path) -> tuple[np.ndarray, list[str] | None]:
 class _Cells:
     """A text table in memory, with the columns whose names we know."""
 
-    def __init__(self, text: TextTable) -> None:
+    def __init__(self, path: Path) -> None:
+        text = sniff(opener(path))
         if text.header is None and _roles(text.sample[0]).keys() >= {"from", "to"}:  # above ids that are all words
             text = replace(text, header=text.sample[0], first_line=text.first_line + 1, sample=text.sample[1:])
         batches, cells = [], 0
@@ -82,7 +85,7 @@ class _Cells:
         width = text.width
         while width > 1 and not filled[width - 1].any() and not (text.header and text.header[width - 1]):
             width -= 1
-        self.text, self.header = text, text.header and text.header[:width]
+        self.path, self.delimiter, self.header = path, text.delimiter, text.header and text.header[:width]
         self.columns = [column.combine_chunks() for column in table.filter(filled.any(0)).columns[:width]]
         self.rows, self.roles = len(self.columns[0]), _roles(self.header or [])
 
@@ -94,8 +97,8 @@ class _Cells:
         # There is no option for a graph's decimal mark, and 1.234 is a usual length.
         arrays = [self.columns[at][start:] for at in columns]
         commas = any(pc.any(pc.match_substring(array, ",")).as_py() for array in arrays)
-        reader = NumberReader(None if commas else "point", np.float64)
-        return reader.read(arrays, names, self.text.delimiter)
+        reader = NumberReader(None if commas else "point", np.float64, advice="write it as 1234 or 1.234")
+        return reader.read(arrays, names, self.delimiter)
 
 
 def _roles(header: Sequence[str]) -> dict[str, int]:
@@ -112,6 +115,9 @@ def _from_text(cells: _Cells, sensors: tuple[str, ...], notes: list[str]) -> Gra
             "length", roles.get("weight", 2 if width == 3 and {roles["from"], roles["to"]} == {0, 1} else None)
         )
         return _from_edges(cells, (roles["from"], roles["to"], value), sensors, notes)
+    if "geometry" in roles and "id" in roles:  # LibCity's .geo
+        points = np.array([_centre(cell) for cell in cells.ids(roles["geometry"])])
+        return _from_points(points, cells.ids(roles["id"]), sensors, notes, degrees=True)
     for axes in (("latitude", "longitude"), ("x", "y")):
         if all(axis in roles for axis in axes):
             others = [at for at in range(width) if at not in (roles[axes[0]], roles[axes[1]])]
@@ -132,6 +138,12 @@ def _from_text(cells: _Cells, sensors: tuple[str, ...], notes: list[str]) -> Gra
         f"has {cells.rows:,} row(s) of {width:,} field(s), which is no edge list (from,to,distance), "
         "list of coordinates (id,latitude,longitude) or square matrix"
     )
+
+
+def _centre(geometry: str) -> np.ndarray:
+    """The mean latitude and longitude of a point, line or polygon in GeoJSON, which puts the longitude first."""
+    pairs = re.findall(r"\[\s*([-+.\deE]+)\s*,\s*([-+.\deE]+)", geometry)
+    return np.array(pairs or [(np.nan, np.nan)], np.float64).mean(0)[::-1]
 
 
 def _holds_degrees(cells: _Cells) -> bool:
@@ -170,9 +182,9 @@ def _from_edges(
     ids, index = np.unique([clean_id(cell) for cell in ends.dictionary.to_pylist()], return_inverse=True)
     if "" in ids:
         raise InputError("a row lacks 'from' or 'to'; remove rows that are not edges, such as units and totals")
-    edges = match_ends(ids.tolist(), cells.rows, sensors, cells.text.path, notes)[index][
-        ends.indices.to_numpy()
-    ].reshape(2, -1)
+    edges = match_ends(ids.tolist(), cells.rows, sensors, cells.path, notes)[index][ends.indices.to_numpy()].reshape(
+        2, -1
+    )
     inside = (edges >= 0).all(0)
     if value is None:
         return Graph(sensors, edges[:, inside])

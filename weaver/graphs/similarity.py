@@ -38,7 +38,9 @@ def dtw_mask(series: Series, neighbors: int = 5, *, progress: bool = True) -> Sp
 
     distance = np.full((size, size), np.inf, np.float32)
     settings = {"window": WARP_POINTS * points // PROFILE_POINTS + 1, "parallel": dtw.dtw_cc_omp is not None}
-    with tqdm(desc="DTW", total=size * (size - 1) // 2, unit="pair", unit_scale=True, disable=not progress) as bar:
+    with tqdm(
+        desc="DTW", total=size * (size - 1) // 2, unit="pair", unit_scale=True, disable=None if progress else True
+    ) as bar:
         for start in range(0, size - 1, 32):
             stop = min(start + 32, size)
             upper = np.arange(start, stop)[:, None] < np.arange(size)

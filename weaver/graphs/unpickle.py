@@ -1,5 +1,6 @@
 """Loads pickles of plain containers and numeric arrays. No NumPy constructor is ever handed to the pickle."""
 
+import io
 import pickle
 from pathlib import Path
 from typing import Any
@@ -66,13 +67,18 @@ class _Unpickler(pickle.Unpickler):
         return lambda *arguments: stand_in(*arguments)  # a fresh function, which the pickle is free to alter
 
 
+def _with_own_line_ends(data: bytes) -> bytes:
+    """Undoes a conversion to CR LF, as git makes on Windows. Up to protocol 3, an array's pickle has bare LFs."""
+    converted = data.count(b"\r\n") == data.count(b"\n") and not data.startswith((b"\x80\x04", b"\x80\x05"))
+    return data.replace(b"\r\n", b"\n") if converted else data
+
+
 def load_plain_pickle(path: Path) -> list[Any]:
     """The items of a pickled list or tuple, or else the one pickled object."""
     if path.stat().st_size > MAX_PICKLE_BYTES:
         raise InputError(f"too large: a pickle may have {MAX_PICKLE_BYTES:,} bytes")
     try:
-        with path.open("rb") as file:
-            loaded = _Unpickler(file, encoding="latin1").load()
+        loaded = _Unpickler(io.BytesIO(_with_own_line_ends(path.read_bytes())), encoding="latin1").load()
         items = loaded if isinstance(loaded, list | tuple) else [loaded]
         return [item.array if isinstance(item, _Array) else item for item in items]
     except (InputError, OSError):
