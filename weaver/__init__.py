@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from weaver.training import Run as Run
     from weaver.training import load_run as load_run
     from weaver.training import train as train
+    from weaver.training import update as update
     from weaver_kernels import SpatialMask as SpatialMask
     from weaver_kernels import kronecker_attention as kronecker_attention
     from weaver_kernels import kronecker_matmul as kronecker_matmul
@@ -24,6 +25,7 @@ _HOMES = {
     "Run": "weaver.training",
     "load_run": "weaver.training",
     "train": "weaver.training",
+    "update": "weaver.training",
     "SpatialMask": "weaver_kernels",
     "kronecker_attention": "weaver_kernels",
     "kronecker_matmul": "weaver_kernels",

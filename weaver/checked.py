@@ -6,7 +6,7 @@ Settings come from files, flags and keywords, so none can be trusted. Nothing he
 import argparse
 import difflib
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
@@ -58,9 +58,9 @@ class Checked:
         return cls(**values)
 
     @classmethod
-    def add_flags(cls, parser: "argparse._ActionsContainer") -> None:
+    def add_flags(cls, parser: "argparse._ActionsContainer", without: Collection[str] = ()) -> None:
         """A flag that is not given parses as None."""
-        for spec in (spec for spec in fields(cls) if spec.metadata):
+        for spec in (spec for spec in fields(cls) if spec.metadata and spec.name not in without):
             name, kind = (spec.metadata["name"] or spec.name).replace("_", "-"), _required(spec.type)
             how: dict[str, Any] = {"dest": spec.name, "default": None, "help": spec.metadata["help"]}
             if kind is bool:
@@ -103,7 +103,7 @@ def _checked(name: str, value: Any, annotation: Any) -> Any:
             return tuple(_checked(f"each of {name}", item, arguments[0]) for item in value)
         fits, expected = False, "a list"
     elif kind is str:  # a config file may say `measure = 0`, or list the columns to ignore
-        return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        return ",".join(map(str, value)) if isinstance(value, Iterable) and not isinstance(value, str) else str(value)
     elif _is_ranged(kind):
         kind, allowed = arguments
         fits = type(value) in (int, kind) and allowed.least <= value < allowed.below

@@ -17,6 +17,7 @@ FORMER: dict[int, dict[str, dict[str, Any]]] = {
     2: {
         "weaver": {"bounded": False},
         "ieeaformer": {"bounded": False},
+        "run": {"guard": False},
     },
 }
 

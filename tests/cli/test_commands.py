@@ -165,3 +165,23 @@ def test_the_demo_can_be_run_twice(weaver, tmp_path, monkeypatch):
         assert status == 0
     assert all(words in output for words in ("Synthetic", "last value", "kernel"))
     assert is_drawn(tmp_path / "forecast.png")
+
+
+def test_a_days_work(weaver, home, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    later = traffic(days=14, sensors=AWKWARD_IDS)
+    later.iloc[-1, -1] = 65535
+    later.to_csv("later.csv")
+    commands = [
+        "evaluate RUN later.csv --interval 0.9 --forecasts rows.parquet --by-sensor sensors.csv",
+        "update RUN later.csv --out new --holidays US",
+        "predict new later.csv --interval 0.9",
+        "predict new later.csv --interval 0.9 --out forecast.csv",
+        "predict new later.csv --at 2024-01-14T08:00 --out forecast.csv",
+    ]
+    results = [weaver(*(home / "run" if word == "RUN" else word for word in line.split())) for line in commands]
+    assert [status for status, _, _ in results] == [0] * len(commands)
+    assert all("65535 from '007'" in output + errors for _, output, errors in results[:4])
+    assert not any("\x1b" in output + errors for _, output, errors in results)
+    assert all(words in results[0][1] for words in ("kind of day average", "baseline", "90% intervals cover"))
+    assert pd.read_csv("forecast.csv")["time"][0] == "2024-01-14 09:00:00"

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.training.samples import QUIET, TINY, traffic
+from tests.training.samples import LEARNING, QUIET, TINY, counts, traffic
 from weaver.training import train
 
 
@@ -15,3 +15,9 @@ def export(tmp_path_factory):
 def trained(export, tmp_path_factory):
     """A finished run, which tests must not change."""
     return train(export, tmp_path_factory.mktemp("runs") / "run", **QUIET, **TINY)
+
+
+@pytest.fixture(scope="session")
+def counted(tmp_path_factory):
+    """A run on `counts()` that has learned its rush hours. Tests must not change it."""
+    return train(counts(), tmp_path_factory.mktemp("runs") / "counts", **QUIET, **LEARNING)

@@ -21,6 +21,7 @@ TINY = {
     "batch_size": 32,
     "precision": "float32",
 }
+LEARNING = TINY | {"epochs": 5, "learning_rate": 0.01}
 TINY_IEEAFORMER = {
     "model": "ieeaformer",
     "history": 4,
@@ -66,3 +67,12 @@ def write_road(path, sensors=SENSORS):
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def counts(days=14, seed=0, holidays=()):
+    """Synthetic hourly counts at A, B and C, with rush hours on workdays and quiet nights."""
+    times = pd.date_range("2024-01-01", periods=24 * days, freq="h", name="time")
+    hour, off = times.hour.to_numpy(), (times.day_of_week >= 5) | times.normalize().isin(pd.to_datetime(holidays))
+    rush = np.exp(-((hour - 8) ** 2) / 3) + np.exp(-((hour - 17) ** 2) / 3)
+    rate = 1.5 + 40 * np.exp(-((hour - 13) ** 2) / 20) + 100 * rush * ~off
+    return pd.DataFrame(np.random.default_rng(seed).poisson(rate[:, None] * [1, 2, 0.5]), times, list("ABC"), float)

@@ -30,8 +30,8 @@ class TestPredict:
         ("change", "message"),
         [
             (lambda frame: frame.iloc[::2], "step of 2h.*trained on 1h"),
-            (lambda frame: frame.drop(columns="east"), "lacks the sensors 'east'"),
-            (lambda frame: frame.assign(bridge=5.0), "unknown sensors 'bridge'"),
+            (lambda frame: frame[["east", "ramp"]], "lacks most of the run's sensors \\('north'"),
+            (lambda frame: frame.add_prefix("new "), "unknown sensors 'new north'"),
             (lambda frame: frame.tail(3), "too short"),
             (lambda frame: frame.reset_index(drop=True).iloc[1:], "--start"),
             (lambda frame: frame.replace(frame.iloc[-1, 0], np.inf), "infinite"),

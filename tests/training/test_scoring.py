@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.training.samples import as_series, traffic
-from weaver.data import ReadOptions, Series, read_series, split_windows
+from weaver.data import Holidays, ReadOptions, Series, read_series, split_windows
 from weaver.errors import InputError
 from weaver.training.baselines import baselines, last_value, repeat_inputs
 from weaver.training.metrics import error_sums, scores_from
-from weaver.training.report import score_table
+from weaver.training.report import score_table, verdict
 from weaver.training.scoring import NonFiniteForecast, forecaster, score
-from weaver.training.statistics import Scaler, average_by_time_of_day
+from weaver.training.statistics import Scaler, Usual
 from weaver.training.windows import Batch, Windows, count_targets
 
 NAN = float("nan")
@@ -113,10 +115,11 @@ def test_time_of_day_average_fills_slots_and_sensors_without_readings():
     frame.loc[frame.index.hour == 5, "north"] = NAN
     frame["ramp"] = NAN
     expected = frame.groupby(frame.index.hour).mean().fillna(frame.mean()).fillna(42)
-    averages = average_by_time_of_day(as_series(frame), fallback=42)
+    usual = Usual.fit(as_series(frame), None, fallback=42)
+    averages = usual.time_of_day
     np.testing.assert_allclose(averages, expected, rtol=1e-6)
     batch = Windows(as_series(frame), 2, 3).cut(torch.tensor([21]))
-    assert torch.equal(baselines(averages, calendar=True)["time_of_day_average"](batch)[0], averages[[23, 0, 1]])
+    assert torch.equal(baselines(usual, "cpu", calendar=True)["time_of_day_average"](batch)[0], averages[[23, 0, 1]])
 
 
 @pytest.mark.parametrize(
@@ -128,3 +131,29 @@ def test_repeat_inputs_gives_the_published_figures(shared_data, path, preset, ex
     test = split_windows(len(series.values), ratios=series.ratios).test
     scores = score({"x": repeat_inputs}, Windows(series, 12, 12), torch.arange(test.start, test.stop), 64)["x"]
     assert pd.Series(scores)[["mae", "rmse", "mape"]].astype(float).round(2).tolist() == expected
+
+
+def test_the_kind_of_day_average_tells_workdays_from_weekends_and_holidays():
+    frame = traffic(days=14)
+    frame.loc[(frame.index.day_of_week >= 5) & (frame.index.hour == 1), "north"] = NAN
+    off = (frame.index.day_of_week >= 5) | (frame.index.day == 9)
+    expected = frame.groupby([off, frame.index.hour]).transform("mean")
+    expected = expected.fillna(frame.groupby(frame.index.hour).transform("mean"))
+    series = replace(as_series(frame), holidays=Holidays(dates=("2024-01-09",)))
+    forecast = baselines(Usual.fit(series, None, 0), "cpu", calendar=True)["kind_of_day_average"]
+    batch = Windows(series, 1, len(frame) - 1).cut(torch.tensor([0]))
+    np.testing.assert_allclose(forecast(batch)[0], expected[1:], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        ([1.0, 1.0], ["MAE is 75.0% below that of the best baseline, the last value", "No baseline wins"]),
+        ([1.0, 3.0], ["MAE is 50.0% below", "wins on 1 of 2 sensors: the last value on 'b'."]),
+        ([13.0, 3.0], ["A baseline wins: the MAE of the last value is 50.0% below", "time of day average on 'a'"]),
+    ],
+)
+def test_the_verdict_names_each_baseline_that_wins(model, words):
+    errors = {"model": model, "last_value": [6.0, 2.0], "time_of_day_average": [5.0, 9.0]}
+    sums = {name: error_sums(torch.tensor([[row]]), torch.zeros(1, 1, 2)) for name, row in errors.items()}
+    assert all(part in verdict(sums, "ab") for part in words)

@@ -44,13 +44,13 @@ def assert_same_result(run, other):
 
 def test_training_beats_every_baseline(export, tmp_path):
     metrics = train(export, tmp_path, **QUIET, **TINY | {"epochs": 12, "learning_rate": 0.01}).metrics
-    assert set(metrics["baselines"]) == {"repeat_inputs", "last_value", "time_of_day_average"}
+    assert set(metrics["baselines"]) == {"repeat_inputs", "last_value", "time_of_day_average", "kind_of_day_average"}
     assert all(metrics["test"]["mae"] < scores["mae"] for scores in metrics["baselines"].values())
 
 
 def test_a_finished_run_holds_its_files_and_no_others(trained):
     expected = {"run.json", "config.json", "model.safetensors", "averages.safetensors", "log.csv", "metrics.json"}
-    assert set(contents(trained.folder)) == expected
+    assert set(contents(trained.folder)) == expected | {"intervals.safetensors"}
     assert trained.metrics["backend"] in ("cpu", "torch")
     assert trained.config["zeros"] == trained.record.read_options.zeros
 
@@ -78,11 +78,12 @@ def test_test_period_readings_change_no_mask_scaler_or_eigenvector(settings, tmp
         before, after = (job.model.state_dict() | dict(job.model.named_buffers()) for job in (first, second))
         names = [name for name in before if not torch.equal(before[name], after[name])]
         names += ["scaler"] * (first.scaler != second.scaler)
-        return names + ["averages"] * (not torch.equal(first.averages, second.averages))
+        before, after = first.usual.to_tensors(), second.usual.to_tensors()
+        return names + [name for name in before if not torch.equal(before[name], after[name])]
 
     assert differences(slice(first.split.train_rows, None)) == []
     noticed = differences(slice(first.split.train_rows))  # so the comparison can tell
-    assert {"scaler", "averages"} <= set(noticed)
+    assert {"scaler", "time_of_day", "kind_of_day", "credible"} <= set(noticed)
     assert any("mask" in name for name in noticed)
 
 

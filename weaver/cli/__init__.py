@@ -9,18 +9,20 @@ import io
 import sys
 from collections.abc import Sequence
 
-from weaver.errors import InputError
+from weaver.errors import InputError, memory_advice
 
-COMMANDS = ("train", "predict", "evaluate", "explain", "inspect", "demo", "info", "check", "bench")
+COMMANDS = ("train", "predict", "evaluate", "explain", "update", "inspect", "demo", "info", "check", "bench")
 TRAIN_EXTRA_MODULES = frozenset(
     {
         "dtaidistance",
         "h5py",
+        "holidays",
         "lightning",
         "matplotlib",
         "pandas",
         "platformdirs",
         "pyarrow",
+        "python_calamine",
         "safetensors",
         "scipy",
         "tqdm",
@@ -55,7 +57,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a sensor id may not fit the terminal's encoding
     try:
         args = build_parser(words[0]).parse_args(words)
-        args.run_command(args)
+        with memory_advice("use less data, or a machine with more"):
+            args.run_command(args)
     except InputError as error:
         return _stop(f"error: {error}")
     except OSError as error:

@@ -5,9 +5,9 @@ trained and validated on.
 """
 
 import argparse
-from pathlib import Path
 
-from weaver.cli.shared import add_run_arguments, check_output, open_run
+from weaver.cli.shared import add_run_arguments, open_run
+from weaver.data.messages import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,21 +19,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="decides which inputs those are")
     parser.add_argument("--batch-size", type=int, metavar="N", help="windows at a time; the scores do not depend on it")
-    parser.add_argument("--out", metavar="FILE", type=Path, help="also write the scores as JSON")
+    parser.add_argument("--interval", type=float, metavar="SHARE", help="also score the intervals, such as 0.9")
+    parser.add_argument("--out", metavar="FILE", help="write the scores as JSON")
+    parser.add_argument("--forecasts", metavar="FILE", help="write each forecast and its truth: .csv, .tsv or .parquet")
+    parser.add_argument("--by-sensor", metavar="FILE", help="write each sensor's scores: .csv, .tsv or .parquet")
 
 
 def run(args: argparse.Namespace) -> None:
-    from weaver.training.folder import write_json
-    from weaver.training.report import score_table
+    from weaver.training.report import interval_line, score_table
 
-    trained, series = open_run(args)
-    if args.out is not None:
-        check_output(args.out, trained, args.data)
-    scores = trained.evaluate(
-        series, part=args.part, missing=args.missing, seed=args.seed, batch_size=args.batch_size, progress=True
-    )
+    files = {name: getattr(args, name) for name in ("out", "forecasts", "by_sensor")}
+    how = {name: getattr(args, name) for name in ("part", "missing", "seed", "batch_size", "interval")}
+    with open_run(args) as (trained, common):
+        scores = trained.evaluate(progress=True, **how, **files, **common)
     windows = f"all {scores['windows']:,}" if args.part == "all" else f"{scores['windows']:,} {args.part}"
     print(f"scores on {windows} windows" + (f", with {args.missing:.0%} of inputs knocked out" if args.missing else ""))
     print(score_table({trained.model.name: scores, **scores["baselines"]}))
-    if args.out is not None:
-        write_json(args.out, scores)
+    print(printable(scores["verdict"]))
+    if args.interval is not None:
+        print(interval_line(scores["interval"]))
+    for name in filter(None, files.values()):
+        print(f"wrote {printable(name)}")

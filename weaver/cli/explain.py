@@ -20,14 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from weaver.plots import draw_explanation
-
-    trained, series = open_run(args)
-    explanation = trained.explain(series, sensor=args.sensor, at=args.at)
+    with open_run(args) as (trained, common):
+        explanation = trained.explain(sensor=args.sensor, at=args.at, **common)
+    paths = trained.draw(explanation, args.out or trained.folder, overwrite=args.overwrite)
     if explanation.influence is not None:
         table = explanation.strongest()
         table["sensor"] = table["sensor"].map(printable)
-        print(f"strongest influences on sensor {printable(series.sensors[explanation.sensor])} at {explanation.moment}")
+        sensor = printable(explanation.sensors[explanation.sensor])
+        print(f"strongest influences on sensor {sensor} at {explanation.moment}")
         print(table.to_string(index=False, float_format="{:.4f}".format))
-    for path in draw_explanation(explanation, args.out or trained.folder):
+    for path in paths:
         print(f"wrote {printable(path)}")

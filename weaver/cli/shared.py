@@ -2,15 +2,16 @@
 
 import argparse
 import sys
-from pathlib import Path
-from typing import TYPE_CHECKING
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 from weaver.data import ReadOptions, add_read_arguments
 from weaver.data.messages import printable
-from weaver.errors import InputError
+from weaver.errors import DataNote
 
 if TYPE_CHECKING:
-    from weaver.data import Series
     from weaver.training import Run
 
 
@@ -21,37 +22,22 @@ def add_device_argument(parser: "argparse._ActionsContainer") -> None:
 def add_run_arguments(parser: argparse.ArgumentParser, data_help: str, *, data_required: bool = False) -> None:
     parser.add_argument("run", metavar="RUN", help="a folder made by `weaver train`")
     parser.add_argument("data", metavar="DATA", nargs=None if data_required else "?", help=data_help)
+    parser.add_argument("--holidays", metavar="REGION", help="more holidays: a region, a file of dates, or DATE,DATE")
+    parser.add_argument("--no-guard", dest="guard", action="store_false", help="believe implausible readings too")
+    parser.add_argument("--overwrite", action="store_true", help="replace outputs that this command did not write")
     add_device_argument(parser)
     add_read_arguments(parser)
 
 
-def open_run(args: argparse.Namespace) -> tuple["Run", "Series"]:
-    """The run and the data that the arguments name."""
+@contextmanager
+def open_run(args: argparse.Namespace) -> Iterator[tuple["Run", dict[str, Any]]]:
+    """The run, and the keywords that all its methods take. Within the block, their warnings are printed as notes."""
     from weaver.machine import keep_allocator_warm
     from weaver.training import load_run
 
     run = load_run(args.run, device=args.device)
-    if not run.finished:
-        note(f"{args.run} is unfinished, so this is its best epoch so far")
-    series = run.read(args.data, **ReadOptions.from_dict(vars(args)).to_dict())
-    for line in series.notes:
-        note(line)
     keep_allocator_warm()
-    return run, series
-
-
-def note(text: object) -> None:
-    print(f"note: {printable(text)}", file=sys.stderr)
-
-
-def check_output(out: Path, run: "Run", data: str | None) -> None:
-    """Raises if writing `out` would change the data, the training data or the run."""
-    from weaver.training.folder import own_files
-
-    for source in (Path(name) for name in (data, run.record.source) if name):
-        if source.is_dir() and source.resolve() == out.resolve().parent:
-            raise InputError(f"{out} would be read as one of the data files in {source}; choose another --out")
-        if source.exists() and out.exists() and source.samefile(out):
-            raise InputError(f"{out} holds the readings themselves; choose another --out")
-    if out.resolve() in (path.resolve() for path in own_files(run.folder)):
-        raise InputError(f"{out} is part of the run; choose another --out")
+    common = {name: getattr(args, name) for name in ("data", "holidays", "guard", "overwrite")}
+    with warnings.catch_warnings(action="always", category=DataNote):
+        warnings.showwarning = lambda message, *_: print(f"note: {printable(message)}", file=sys.stderr)
+        yield run, common | ReadOptions.from_dict(vars(args)).to_dict()

@@ -13,15 +13,15 @@ from weaver.data import Series
 from weaver.plots.canvas import BLUE, GREEN, GREY, ORANGE, RED, label, picture
 from weaver.training.metrics import Scores
 from weaver.training.report import METRICS, shown_horizons
-from weaver.training.run import Run
 from weaver.training.scoring import forecaster
+from weaver.training.stored import StoredRun
 
 SHOWN_SENSORS = 3
 SHOWN_STEPS = 432  # a day and a half of five-minute steps
 MOST_FORECASTS = 250_000  # windows x sensors; drawing must not take as long as scoring
 
 
-def draw_run(run: Run, series: Series) -> None:
+def draw_run(run: StoredRun, series: Series) -> None:
     """Puts curves.png, horizons.png and forecast.png in a finished run's folder. `series` is what trained it."""
     metrics, record = run.metrics, run.record
     draw_curves(run.folder / "curves.png", run.log, run.config["loss"])
@@ -59,14 +59,14 @@ def draw_horizons(path: Path, scores: Mapping[str, Scores], part: str) -> None:
         figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(scores))
 
 
-def draw_forecast(path: Path, run: Run, series: Series, starts: range, part: str) -> None:
+def draw_forecast(path: Path, run: StoredRun, series: Series, starts: range, part: str) -> None:
     """Readings against the forecasts made a few steps and a whole horizon earlier."""
     history, horizon = run.model.task.history, run.model.task.horizon
     rows = slice(starts.start + history, starts.stop + history + horizon - 1)
     truth = series.values[rows]
     sensors = varied_sensors(truth, SHOWN_SENSORS)
     windows, forecast = run.windows(series), forecaster(run.model, run.record.scaler)
-    batches = torch.arange(starts.start, starts.stop, device=run.device).split(run.record.batch_size)
+    batches = torch.arange(starts.start, starts.stop, device=run.device).split(run.batch_size)
     forecasts = torch.cat([forecast(windows.cut(batch))[:, :, sensors] for batch in batches]).cpu().numpy()
     times = np.arange(len(series.values))[rows] if series.times is None else series.times[rows]
 

@@ -2,5 +2,6 @@
 
 from weaver.training.run import Run, load_run
 from weaver.training.trainer import train
+from weaver.training.updating import update
 
-__all__ = ["Run", "load_run", "train"]
+__all__ = ["Run", "load_run", "train", "update"]

@@ -6,6 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from weaver.models.calendar import is_day_off
+from weaver.training.statistics import Usual
 from weaver.training.windows import Batch
 
 Forecast = Callable[[Batch], Tensor]
@@ -30,12 +32,21 @@ def time_of_day_average(batch: Batch, averages: Tensor) -> Tensor:
     return averages[batch.time_of_day[:, batch.inputs.shape[1] :]]
 
 
-def baselines(averages: Tensor, *, calendar: bool) -> dict[str, Forecast]:
-    """All baselines by name, given the training span's `average_by_time_of_day`."""
+def kind_of_day_average(batch: Batch, averages: Tensor) -> Tensor:
+    """The average at that time of day over workdays, or over weekends and holidays: an analyst's usual profile."""
+    assert batch.time_of_day is not None and batch.weekday is not None
+    targets = slice(batch.inputs.shape[1], None)
+    return averages[is_day_off(batch.weekday[:, targets]).long(), batch.time_of_day[:, targets]]
+
+
+def baselines(usual: Usual, device: torch.device, *, calendar: bool) -> dict[str, Forecast]:
+    """All baselines by name."""
     forecasts: dict[str, Forecast] = {
         "repeat_inputs": repeat_inputs,
-        "last_value": partial(last_value, fallback=averages.mean(0)),
+        "last_value": partial(last_value, fallback=usual.time_of_day.mean(0).to(device)),
     }
     if calendar:
-        forecasts["time_of_day_average"] = partial(time_of_day_average, averages=averages)
+        forecasts["time_of_day_average"] = partial(time_of_day_average, averages=usual.time_of_day.to(device))
+    if calendar and usual.kind_of_day is not None:
+        forecasts["kind_of_day_average"] = partial(kind_of_day_average, averages=usual.kind_of_day.to(device))
     return forecasts

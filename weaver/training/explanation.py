@@ -9,10 +9,10 @@ import torch
 from weaver.data import Series
 from weaver.data.messages import quoted, some
 from weaver.errors import InputError
-from weaver.models import Forecaster, Weaver
+from weaver.models import Weaver
+from weaver.training.prediction import Prediction
 from weaver.training.scoring import model_inputs
-from weaver.training.statistics import Scaler
-from weaver.training.windows import Batch
+from weaver.training.stored import StoredRun
 
 MOST_MAPPED = 400  # sensors in the spatial maps; more would be less than a pixel each
 MOST_COMPARED = 2000  # recent steps in which to look for a moment worth explaining
@@ -23,6 +23,9 @@ class ForecastExplanation:
     sensors: tuple[str, ...]
     sensor: int  # the one that `influence` is about
     moment: str  # the last input step
+    inputs: Series  # the latest readings, up to that moment
+    forecast: np.ndarray  # (Q, N), in real units
+    truth: np.ndarray  # (at most Q, N): the readings that followed
     mapped: np.ndarray  # (M,): the sensors in `spatial`, which are all of them unless there are very many
     temporal: np.ndarray | None  # (H, P, P), a row attending to a column; None without attention
     spatial: np.ndarray | None  # (H, M, M)
@@ -42,8 +45,9 @@ class ForecastExplanation:
         )
 
 
-def explain(model: Forecaster, scaler: Scaler, series: Series, batch: Batch, sensor: str | None) -> ForecastExplanation:
-    """`batch` is the one window that ends with the last row of `series`."""
+def explain(run: StoredRun, prediction: Prediction, series: Series, rows: int, sensor: object) -> ForecastExplanation:
+    """`prediction` follows the first `rows` rows of `series`, and the rest came true."""
+    model, batch, sensor = run.model, prediction.batch, None if sensor is None else str(sensor)
     if not isinstance(model, Weaver):
         raise InputError(f"only Weaver has factor maps and a dictionary to explain, and this run is {model.name}")
     if not (model.config.attention or model.config.dictionary):
@@ -53,9 +57,9 @@ def explain(model: Forecaster, scaler: Scaler, series: Series, batch: Batch, sen
     change = (batch.inputs[0, -1] - batch.inputs[0, 0]).abs().nan_to_num(-1)
     chosen = int(change.argmax()) if sensor is None else series.sensors.index(sensor)
     first = min(max(chosen - MOST_MAPPED // 2, 0), max(len(series.sensors) - MOST_MAPPED, 0))
-    mapped = torch.arange(first, min(first + MOST_MAPPED, len(series.sensors)), device=batch.inputs.device)
+    mapped = torch.arange(first, min(first + MOST_MAPPED, len(series.sensors)), device=run.device)
 
-    found = model.explain(*model_inputs(batch, scaler), sensors=mapped)
+    found = model.explain(*model_inputs(batch, run.record.scaler), sensors=mapped)
     temporal = spatial = influence = None
     if found.temporal is not None and found.spatial is not None:
         temporal, into_mapped = found.temporal[0].cpu().numpy(), found.spatial[0].cpu().numpy()
@@ -64,7 +68,10 @@ def explain(model: Forecaster, scaler: Scaler, series: Series, batch: Batch, sen
     return ForecastExplanation(
         sensors=series.sensors,
         sensor=chosen,
-        moment=f"step {len(series.values)}" if series.times is None else str(series.times[-1]),
+        moment=series.when(rows - 1),
+        inputs=prediction.inputs,
+        forecast=prediction.forecast,
+        truth=series.values[rows:],
         mapped=mapped.cpu().numpy(),
         temporal=temporal,
         spatial=spatial,
@@ -82,17 +89,3 @@ def liveliest_moment(series: Series, history: int, test_row: int) -> int:
         return rows
     change = np.nansum(np.abs(recent[history - 1 :] - recent[: len(recent) - history + 1]), axis=1)
     return first + int(change.argmax()) + history
-
-
-def rows_until(series: Series, at: str) -> int:
-    if series.times is None:
-        if not (at.isdecimal() and 1 <= int(at) <= len(series.values)):
-            raise InputError(f"{series.name} has no times, so --at is a step from 1 to {len(series.values)}")
-        return int(at)
-    try:
-        time = pd.to_datetime(at, format="ISO8601").tz_localize(None)
-    except ValueError:
-        raise InputError(f"--at takes a time such as '{series.times[-1]}', not {quoted(at)}") from None
-    if not series.times[0] <= time <= series.times[-1]:
-        raise InputError(f"--at must lie within the data, from {series.times[0]} to {series.times[-1]}")
-    return int(np.flatnonzero(series.times <= time)[-1]) + 1

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from weaver.data import Series, Split, fetch_graph, split_windows
+from weaver.data import Plausibility, Series, Split, fetch_graph, split_windows
 from weaver.errors import InputError
 from weaver.graphs import Graph, read_graph
 from weaver.machine import can_compile, has_bfloat16
 from weaver.models import MODELS, Forecaster
 from weaver.models.build import build_model
 from weaver.training.settings import Settings
-from weaver.training.statistics import Scaler, average_by_time_of_day
+from weaver.training.statistics import Scaler, Usual
 from weaver.training.windows import count_targets
 
 # Compiling pays from about this many positions in all, where each step's overhead counts as STEP_POSITIONS more.
@@ -24,10 +24,10 @@ COMPILE_POSITIONS, STEP_POSITIONS = 150_000_000, 12_000
 @dataclass(frozen=True, eq=False)
 class Job:
     settings: Settings  # with nothing left to decide
-    series: Series
+    series: Series  # without its implausible readings
     split: Split
     scaler: Scaler
-    averages: Tensor  # (slots, N), for the baselines
+    usual: Usual
     model: Forecaster
     target_counts: Tensor  # per window, how many targets were observed
     train_starts: Tensor  # the training windows that have any
@@ -47,19 +47,29 @@ class Job:
         return starts[:: math.ceil(len(starts) / most)]
 
 
-def prepare(series: Series, settings: Settings, device: torch.device, processes: int = 1) -> Job:
+def prepare(
+    series: Series,
+    settings: Settings,
+    device: torch.device,
+    processes: int = 1,
+    *,
+    split: Split | None = None,
+    scaler: Scaler | None = None,
+) -> Job:
     """Splits the series, takes statistics from its training span alone, and builds the model on the CPU."""
     run = settings.run
-    split = _without_test_targets(split_windows(len(series.values), run.history, run.horizon, series.ratios))
+    split = split or _without_test_targets(split_windows(len(series.values), run.history, run.horizon, series.ratios))
+    limits = Plausibility.fit(series.head(split.train_rows))
+    series, notes = guarded(series, limits) if run.guard else (series, ())
     target_counts = count_targets(series, run.history, run.horizon)
     for part, starts in (("training", split.train), ("validation", split.validation)):
-        if not len(_scored(starts, target_counts)):
+        if starts and not len(_scored(starts, target_counts)):
             raise InputError(f"{series.name} has no reading in its {part} period; `weaver inspect` shows the gaps")
     train_starts = _scored(split.train, target_counts)
     settings, steps_per_epoch = _decided(settings, series, len(train_starts), device, processes)
 
     span = series.head(split.train_rows)
-    scaler = Scaler.fit(span.values)
+    scaler = scaler or Scaler.fit(span.values)
     graph = _road_graph(settings, series)
     torch.manual_seed(run.seed)
     model = build_model(
@@ -76,13 +86,30 @@ def prepare(series: Series, settings: Settings, device: torch.device, processes:
         series=series,
         split=split,
         scaler=scaler,
-        averages=average_by_time_of_day(span, scaler.mean),
+        usual=Usual.fit(span, limits, scaler.mean),
         model=model,
         target_counts=target_counts,
         train_starts=train_starts,
         steps_per_epoch=steps_per_epoch,
-        notes=() if graph is None else tuple(graph.notes),
+        notes=(*notes, *_holiday_notes(span), *(() if graph is None else graph.notes)),
     )
+
+
+def guarded(series: Series, limits: Plausibility) -> tuple[Series, tuple[str, ...]]:
+    """The series without its implausible readings, and notes on them. A benchmark stays as it was published."""
+    if series.options.preset:
+        return series, ()
+    screened = limits.screen(series)
+    return screened.series, screened.notes
+
+
+def _holiday_notes(span: Series) -> list[str]:
+    if span.holidays is None:
+        return []
+    if span.times is None:
+        raise InputError(f"{span.name} has no times, which --holidays needs: give --start and --step")
+    none = not span.holidays.on(span.times).any()
+    return ["no holiday falls in the training span, so the model takes holidays for weekends"] if none else []
 
 
 def _without_test_targets(split: Split) -> Split:

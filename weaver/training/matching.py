@@ -12,7 +12,8 @@ from torch import Tensor
 
 from weaver.data import ReadOptions, Series, read_series
 from weaver.data.grid import format_step
-from weaver.data.messages import quoted
+from weaver.data.messages import quoted, some
+from weaver.data.series import numbered
 from weaver.errors import InputError
 from weaver.training.record import Record, fingerprint
 
@@ -20,7 +21,8 @@ Data = str | os.PathLike[str] | pd.DataFrame | np.ndarray | Series
 Part = Literal["test", "validation", "all"]
 
 
-def read_for_run(record: Record, data: Data | None, read_options: Mapping[str, Any]) -> Series:
+def read_alike(record: Record, data: Data | None, read_options: Mapping[str, Any]) -> Series:
+    """`data`, by default the run's own, read as that was. Raises unless its step and measure are the run's."""
     series = data if isinstance(data, Series) else _read(record, data, ReadOptions(**read_options))
     if record.step is not None:
         if series.step is None:
@@ -34,7 +36,35 @@ def read_for_run(record: Record, data: Data | None, read_options: Mapping[str, A
         channel = record.read_options.measure or ""  # a preset names the measure that an array only numbers
         if not channel.isdecimal() or series.options.measure != channel:
             raise InputError(f"the run forecasts the measure {quoted(record.measure)}, not {quoted(series.measure)}")
-    return series.select(record.sensors)
+    return replace(series, holidays=record.holidays, slots_per_day=record.model.task.steps_per_day)
+
+
+def with_sensors(series: Series, sensors: tuple[str, ...]) -> Series:
+    """A column for each of the run's `sensors`, empty where it is absent; a note names the unknown ones."""
+    if series.sensors == sensors:
+        return series
+    columns, wanted = pd.Index(series.sensors).get_indexer(pd.Index(sensors)), set(sensors)
+    absent = [sensor for sensor, column in zip(sensors, columns, strict=True) if column < 0]
+    unknown = [sensor for sensor in series.sensors if sensor not in wanted]
+    if (
+        series.sensors == numbered(len(series.sensors))
+        and sensors == numbered(len(sensors))
+        and not series.options.sensor_column
+    ):
+        raise InputError(
+            f"{series.name} has {len(series.sensors):,} numbered columns and the run {len(sensors):,}, so there is no "
+            "telling which sensor is which; keep an empty column for each absent sensor"
+        )
+    if 2 * len(absent) > len(sensors):
+        raise InputError(
+            f"{series.name} lacks most of the run's sensors ({some(absent)})"
+            + (f" and has the unknown sensors {some(unknown)}" if unknown else "")
+            + "; sensors are matched by id"
+        )
+    values = series.values.take(columns, axis=1)
+    values[:, columns < 0] = np.nan
+    notes = [f"the run does not know the sensors {some(unknown)}; `weaver update` adds them"] if unknown else []
+    return replace(series, values=values, sensors=sensors, notes=(*series.notes, *notes))
 
 
 def _read(record: Record, data: Any, given: ReadOptions) -> Series:
@@ -69,7 +99,12 @@ def starts_of(record: Record, series: Series, part: Part) -> Tensor:
     if part == "all":
         return starts
     if _begins_with_training_data(record, series):
-        return starts[record.test_row :] if part == "test" else starts[record.validation_row : record.test_row]
+        starts = starts[record.test_row :] if part == "test" else starts[record.validation_row : record.test_row]
+        if not len(starts):
+            raise InputError(
+                f"the run was updated on all of {series.name}, so no {part} window is left; give later data"
+            )
+        return starts
     if part == "validation":
         raise InputError(f"{series.name} is not the data that the run was trained on, so it has no validation part")
     if series.times is None or record.first_time is None or record.test_time is None:
@@ -87,3 +122,25 @@ def starts_of(record: Record, series: Series, part: Part) -> Tensor:
 def _begins_with_training_data(record: Record, series: Series) -> bool:
     head = series.head(record.rows)
     return fingerprint(replace(head, times=None) if record.step is None else head) == record.fingerprint
+
+
+def rows_until(series: Series, at: object) -> int:
+    """How many rows lead up to the time, or step, `at`."""
+    at = str(at)
+    if series.times is None:
+        if not (at.isdecimal() and 1 <= int(at) <= len(series.values)):
+            raise InputError(f"{series.name} has no times, so --at is a step from 1 to {len(series.values)}")
+        return int(at)
+    try:
+        time = pd.to_datetime(at, format="ISO8601")
+    except ValueError:
+        raise InputError(f"--at takes a time such as '{series.times[-1]}', not {quoted(at)}") from None
+    time = (time.tz_convert(series.options.timezone) if time.tz and series.options.timezone else time).tz_localize(None)
+    if not series.times[0] <= time <= series.times[-1]:
+        raise InputError(f"--at must lie within the data, from {series.times[0]} to {series.times[-1]}")
+    return int(np.flatnonzero(series.times <= time)[-1]) + 1
+
+
+def silent_sensors(series: Series) -> list[str]:
+    """Those without any reading."""
+    return [series.sensors[column] for column in np.flatnonzero(np.isnan(np.fmax.reduce(series.values)))]

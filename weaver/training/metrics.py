@@ -10,7 +10,7 @@ Scores = dict[str, Any]  # mae, rmse, mape (in percent), count, and under "by_ho
 
 
 def error_sums(forecast: Tensor, targets: Tensor) -> Tensor:
-    """Five float64 sums per step of (B, Q, N) forecasts, which add up across batches and processes.
+    """Five float64 sums (5, Q, N) over (B, Q, N) forecasts, which add up across batches and processes.
 
     Missing (NaN) targets are left out of all metrics, and zero targets out of MAPE.
     """
@@ -19,15 +19,20 @@ def error_sums(forecast: Tensor, targets: Tensor) -> Tensor:
     error = torch.where(observed, forecast - targets, 0).abs().double()
     relative = torch.where(nonzero, error / targets.abs(), 0)
     return torch.stack(
-        [term.sum((0, 2), dtype=torch.float64) for term in (error, error.square(), observed, relative, nonzero)]
+        [term.sum(0, dtype=torch.float64) for term in (error, error.square(), observed, relative, nonzero)]
     )
 
 
 def scores_from(sums: Tensor) -> Scores:
     """Overall and per-step scores from the total of `error_sums`. A score over no target is None."""
+    sums = sums.sum(2)
     steps = [_scores(*step) for step in sums.T.tolist()]
     by_horizon = {name: [step[name] for step in steps] for name in ("mae", "rmse", "mape")}
     return {**_scores(*sums.sum(1).tolist()), "by_horizon": by_horizon}
+
+
+def scores_by_sensor(sums: Tensor) -> list[Scores]:
+    return [_scores(*sensor) for sensor in sums.sum(1).T.tolist()]
 
 
 def _scores(absolute: float, squared: float, count: float, relative: float, nonzero: float) -> Scores:

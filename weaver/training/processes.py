@@ -19,6 +19,12 @@ def is_first_process() -> bool:
     return process_count() == 1 or os.environ["RANK"] == "0"
 
 
+def own_device(device: torch.device) -> torch.device:
+    """Under torchrun, each process has the GPU of its rank on the machine."""
+    several = device.type == "cuda" and process_count() > 1
+    return torch.device("cuda", int(os.environ["LOCAL_RANK"])) if several else device
+
+
 def launch(device: torch.device) -> "Fabric":
     """Lightning's handle on the device, joined to the other processes if there are any."""
     # Importing Lightning takes seconds, which bad input should not have to wait for.

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from weaver.checked import Checked, Count
-from weaver.data import ReadOptions, Series
+from weaver.data import Holidays, ReadOptions, Series
 from weaver.errors import InputError
 from weaver.formats import FORMAT
 from weaver.models.build import read_description
@@ -34,14 +34,24 @@ class Record(Checked):
     first_time: str | None
     test_time: str | None  # of `test_row`
     batch_size: Count
+    holidays: Holidays | None = None
+    updated_from: str | None = None  # the run that `weaver update` began with
+    format: Count = FORMAT
 
     @property
     def step(self) -> pd.Timedelta | None:
         return None if self.step_seconds is None else pd.Timedelta(seconds=self.step_seconds)
 
+    def has_seen(self, time: pd.Timestamp) -> bool:
+        """Whether the step after `time` lies in the period of training and validation."""
+        if self.first_time is None or self.test_time is None or self.step is None:
+            return False
+        first_target = pd.Timestamp(self.test_time) + self.model.task.history * self.step
+        return pd.Timestamp(self.first_time) <= time + self.step < first_target
+
     def save(self, folder: Path) -> None:
         nested = {"model": self.model.to_dict(), "read_options": self.read_options.to_dict()}
-        write_json(folder / RECORD, {"format": FORMAT, **asdict(self), **nested})
+        write_json(folder / RECORD, {"format": self.format} | asdict(self) | nested)
 
     @classmethod
     def load(cls, folder: Path) -> Self:

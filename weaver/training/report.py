@@ -1,7 +1,11 @@
-"""Scores as a table for the terminal."""
+"""Scores for the terminal: a table, and a verdict in words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+import torch
+from torch import Tensor
+
+from weaver.data.messages import some
 from weaver.training.metrics import Scores
 
 METRICS = {"mae": "MAE", "rmse": "RMSE", "mape": "MAPE%"}
@@ -28,6 +32,35 @@ def score_table(scores: Mapping[str, Scores]) -> str:
         groups = ("".join(cell.rjust(width) for cell in cells[at : at + 3]) for at in range(0, len(cells), 3))
         lines.append("  ".join([name.ljust(first), *groups]))
     return "\n".join(lines)
+
+
+def verdict(sums: Mapping[str, Tensor], sensors: Sequence[str]) -> str:
+    """Whether the model or a baseline has the lower MAE, overall and sensor by sensor, given their `error_sums`."""
+    errors = {name.replace("_", " "): total[0].sum(0) for name, total in sums.items()}  # all are over the same targets
+    model = errors.pop("model")
+    best = min(errors, key=lambda name: float(errors[name].sum()))
+    ours, theirs = float(model.sum()), float(errors[best].sum())
+    if theirs < ours:
+        text = f"A baseline wins: the MAE of the {best} is {1 - theirs / ours:.1%} below the model's."
+    elif theirs == ours:
+        text = f"The model is no better than the {best}."
+    else:
+        text = f"The model's MAE is {1 - ours / theirs:.1%} below that of the best baseline, the {best}."
+    least, winner = torch.stack(list(errors.values())).min(0)
+    beaten = [index for index in (least - model).argsort(stable=True).tolist() if least[index] < model[index]]
+    if not beaten:
+        return text + " No baseline wins on any sensor."
+    wins = {name: [sensors[index] for index in beaten if winner[index] == place] for place, name in enumerate(errors)}
+    listed = "; ".join(f"the {name} on {some(won)}" for name, won in wins.items() if won)
+    return text + f" A baseline wins on {len(beaten):,} of {len(sensors):,} sensors: {listed}."
+
+
+def interval_line(scores: Scores) -> str:
+    steps = [share for share in scores["by_horizon"]["coverage"] if share is not None]
+    return (
+        f"The {100 * scores['level']:g}% intervals cover {scores['coverage']:.1%} of the targets ({min(steps):.1%} to "
+        f"{max(steps):.1%} by horizon), and are {_number(scores['width'])} wide on average."
+    )
 
 
 def _number(value: float | None) -> str:

@@ -1,83 +1,71 @@
-"""A trained run: loading it, forecasting with it and scoring it."""
+"""What users do with a trained run: forecast, score and explain."""
 
 import os
-import warnings
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
 from weaver.data import Series
 from weaver.data.messages import some
-from weaver.errors import InputError
-from weaver.machine import choose_device
-from weaver.models import Forecaster, restore_model
-from weaver.training import folder as files
-from weaver.training.baselines import baselines
-from weaver.training.explanation import ForecastExplanation, explain, liveliest_moment, rows_until
-from weaver.training.matching import Data, Part, read_for_run, starts_of
-from weaver.training.metrics import Scores
-from weaver.training.record import Record
-from weaver.training.scoring import NonFiniteForecast, forecaster, score
-from weaver.training.windows import Batch, Windows
+from weaver.errors import InputError, memory_advice, note
+from weaver.training.evaluation import evaluate
+from weaver.training.explanation import ForecastExplanation, explain, liveliest_moment
+from weaver.training.folder import write_json
+from weaver.training.job import guarded
+from weaver.training.matching import Data, Part, rows_until, silent_sensors, starts_of
+from weaver.training.outputs import FileName, Output, claim_outputs
+from weaver.training.prediction import predict
+from weaver.training.stored import StoredRun
 
 
-@dataclass(frozen=True, eq=False)
-class Run:
-    """`read_options` in the methods are those of `weaver.data.ReadOptions`; by default, the ones the run began with."""
+class Run(StoredRun):
+    """The methods take the keywords of `Run.read` too. What they leave out or repair, they tell as a `DataNote`.
 
-    folder: Path
-    record: Record
-    model: Forecaster  # in eval mode, with the weights of the best validation epoch
-    averages: Tensor  # (slots, N), for the baselines
+    `guard=False` believes every reading. A file is replaced only if the same call wrote it, or with `overwrite`.
+    """
 
-    def __repr__(self) -> str:
-        return f"Run({str(self.folder)!r}, model={self.model.name!r}, sensors={len(self.record.sensors)})"
+    @memory_advice("give only the latest readings")
+    def predict(
+        self,
+        data: Data,
+        *,
+        at: object = None,
+        interval: float | None = None,
+        out: FileName | None = None,
+        plot: FileName | None = None,
+        sensors: list[str] | None = None,
+        overwrite: bool = False,
+        guard: bool = True,
+        **read_options: Any,
+    ) -> pd.DataFrame:
+        """The steps after the end of `data`, or after the time `at`, in real units: a column per sensor id.
 
-    @property
-    def finished(self) -> bool:
-        return (self.folder / files.METRICS).exists()
+        With an `interval` such as 0.9, the columns are time, sensor, forecast, lower and upper. `out` is a file for
+        the table, and `plot` for a picture of `sensors`.
+        """
+        outputs = self._claim({"forecast": out, "plot": plot}, data, overwrite, interval)
+        series = self._read_aloud(data, read_options)
+        if at is not None:
+            series = series.head(rows_until(series, at))
+            if series.times is not None and self.record.has_seen(series.times[-1]):
+                note("training or validation covered that moment, so this forecast is better than a real one")
+        prediction = predict(self, series, interval=interval, guard=guard)
+        with ExitStack() as stack:
+            paths = {kind: stack.enter_context(output.writing()) for kind, output in outputs.items()}
+            if out is not None:
+                prediction.write(paths["forecast"])
+            if plot is not None:
+                from weaver.plots import draw_prediction
 
-    @property
-    def metrics(self) -> dict[str, Any]:
-        return files.read_json(self.folder / files.METRICS)
+                shown = {"level": interval, "sensors": sensors}
+                draw_prediction(paths["plot"], prediction.inputs, prediction.forecast, **prediction.bounds, **shown)
+        return prediction.frame()
 
-    @property
-    def config(self) -> dict[str, Any]:
-        return files.read_json(self.folder / files.CONFIG)
-
-    @property
-    def log(self) -> pd.DataFrame:
-        return pd.read_csv(self.folder / files.LOG, index_col="epoch")
-
-    @property
-    def device(self) -> torch.device:
-        return next(self.model.parameters()).device
-
-    def read(self, data: Data | None = None, **read_options: Any) -> Series:
-        """`data`, by default the run's own, checked against the run and with its sensors in the model's order."""
-        return read_for_run(self.record, data, read_options)
-
-    def predict(self, data: Data, **read_options: Any) -> pd.DataFrame:
-        """The steps after the end of `data`, in real units: a row per time, and a column per sensor id."""
-        series, task = self.read(data, **read_options), self.model.task
-        batch = self.window_ending_at(series, len(series.values))
-        silent = [series.sensors[index] for index in batch.inputs[0].isnan().all(0).nonzero()[:, 0]]
-        if len(silent) == task.num_nodes:
-            raise InputError(f"the last {task.history} steps of {series.name} hold no reading to forecast from")
-        if silent:
-            warnings.warn(f"no reading in the last {task.history} steps from the sensors {some(silent)}", stacklevel=2)
-        forecast = forecaster(self.model, self.record.scaler)(batch)[0]
-        if forecast.isnan().any():
-            raise NonFiniteForecast(f"the forecast holds NaN or infinity; check the last readings of {series.name}")
-        times = series.future_times(task.horizon)
-        index = pd.RangeIndex(1, task.horizon + 1, name="step") if times is None else times.rename("time")
-        return pd.DataFrame(forecast.cpu().numpy(), index, list(series.sensors))
-
+    @memory_advice("give a smaller --batch-size, or less data")
     def evaluate(
         self,
         data: Data | None = None,
@@ -85,80 +73,109 @@ class Run:
         part: Part = "test",
         missing: float = 0.0,
         seed: int = 0,
+        interval: float | None = None,
+        out: FileName | None = None,
+        forecasts: FileName | None = None,
+        by_sensor: FileName | None = None,
+        overwrite: bool = False,
+        guard: bool = True,
         batch_size: int | None = None,
         progress: bool = False,
         **read_options: Any,
     ) -> dict[str, Any]:
         """Scores of the model and the baselines, with a share `missing` of the input readings knocked out at random.
 
-        The "test" part of any data is the windows that training and validation never covered.
+        The "test" part of any data is the windows that training and validation never covered. `out`, `forecasts`
+        and `by_sensor` are files for the scores, for every forecast beside its truth, and for each sensor's scores.
         """
         if not 0 <= missing <= 1:
             raise InputError(f"--missing is a share from 0 to 1, such as 0.3, not {missing}")
         if not 0 <= seed < 2**63 or (batch_size is not None and batch_size < 1):
             raise InputError("--seed must be at least 0, and --batch-size at least 1")
-        series = self.read(data, **read_options)
+        names = {"score file": out, "backtest": forecasts, "table of sensors": by_sensor}
+        outputs = self._claim(names, data, overwrite, interval)
+        series = self._read_aloud(data, read_options)
         starts = starts_of(self.record, series, part)
+        if silent := silent_sensors(series):
+            note(f"the sensors {some(silent)} are absent or silent throughout, so they are not scored")
+        series, notes = guarded(series, self.usual.limits) if guard else (series, ())
+        for line in notes:
+            note(line)
         windows = self.windows(series)
         if missing:
             windows.knock_out(missing, seed)
-        scores = self.score_windows(windows, starts, batch_size=batch_size, progress=part if progress else None)
-        if not scores["model"]["count"]:
-            raise InputError(f"the {part} windows of {series.name} hold no reading to score against")
-        return {"part": part, "windows": len(starts), "missing": missing, **scores.pop("model"), "baselines": scores}
+        with ExitStack() as stack:
+            paths = {kind: stack.enter_context(output.writing()) for kind, output in outputs.items()}
+            scores = {"part": part, "windows": len(starts), "missing": missing} | evaluate(
+                self,
+                series,
+                windows,
+                starts,
+                batch_size=batch_size or self.batch_size,
+                progress=part if progress else None,
+                interval=interval,
+                backtest=paths.get("backtest"),
+                by_sensor=paths.get("table of sensors"),
+            )
+            if out is not None:
+                write_json(paths["score file"], scores)
+        return scores
 
+    @memory_advice("give less data")
     def explain(
-        self, data: Data | None = None, *, sensor: str | None = None, at: str | None = None, **read_options: Any
-    ) -> ForecastExplanation:
-        """Weaver's graphs and dictionary use for the inputs that end `at` that time; `weaver.plots` draws them."""
-        series, history = self.read(data, **read_options), self.model.task.history
-        rows = liveliest_moment(series, history, self.record.test_row) if at is None else rows_until(series, str(at))
-        batch = self.window_ending_at(series, rows)
-        return explain(
-            self.model, self.record.scaler, series.head(rows), batch, None if sensor is None else str(sensor)
-        )
-
-    def score_windows(
         self,
-        windows: Windows,
-        starts: Tensor,
+        data: Data | None = None,
         *,
-        batch_size: int | None = None,
-        shared: bool = False,
-        progress: str | None = None,
-    ) -> dict[str, Scores]:
-        """Float32 scores under "model" and each baseline's name. See `scoring.score`."""
-        forecasts = {"model": forecaster(self.model, self.record.scaler)}
-        forecasts |= baselines(self.averages.to(self.device), calendar=self.record.step is not None)
-        return score(forecasts, windows, starts, batch_size or self.record.batch_size, shared=shared, progress=progress)
+        sensor: str | None = None,
+        at: object = None,
+        out: FileName | None = None,
+        overwrite: bool = False,
+        guard: bool = True,
+        **read_options: Any,
+    ) -> ForecastExplanation:
+        """Weaver's graphs and dictionary use for the inputs that end `at` that time, drawn in the folder `out`."""
+        series = self._read_aloud(data, read_options)
+        believed = guarded(series, self.usual.limits)[0] if guard else series
+        task = self.model.task
+        rows = liveliest_moment(believed, task.history, self.record.test_row) if at is None else rows_until(series, at)
+        prediction = predict(self, series.head(rows), guard=guard)
+        found = explain(self, prediction, believed.head(rows + task.horizon), rows, sensor)
+        if out is not None:
+            self.draw(found, out, overwrite=overwrite)
+        return found
 
-    def windows(self, series: Series) -> Windows:
-        if self.record.step is None:  # the model learned no calendar
-            series = replace(series, times=None, step=None)
-        return Windows(series, self.model.task.history, self.model.task.horizon, self.device)
+    def draw(self, explanation: ForecastExplanation, folder: FileName, *, overwrite: bool = False) -> list[Path]:
+        """Puts the explanation's pictures in `folder`, and returns their paths."""
+        from weaver.plots import draw_explanation
 
-    def window_ending_at(self, series: Series, rows: int) -> Batch:
-        """A batch of one, whose inputs are the last of the first `rows` rows. Its targets are unknown."""
-        history, horizon = self.model.task.history, self.model.task.horizon
-        if rows < history:
-            raise InputError(f"too short: a forecast needs {history} steps of history, and {series.name} gives {rows}")
-        values = np.full((history + horizon, len(series.sensors)), np.nan, np.float32)
-        values[:history] = series.values[rows - history : rows]
-        times = series.head(rows).future_times(horizon)
-        if series.times is not None and times is not None:
-            times = pd.DatetimeIndex(series.times[rows - history : rows].append(times))
-        first = torch.zeros(1, dtype=torch.int64, device=self.device)
-        return self.windows(replace(series, values=values, times=times)).cut(first)
+        folder = Path(folder).expanduser()
+        if folder.resolve() == self.folder.resolve():
+            return draw_explanation(explanation, folder)
+        with TemporaryDirectory() as scratch:
+            drawn = {folder / path.name: path for path in draw_explanation(explanation, Path(scratch))}
+            outputs = [self._claim({"explanation": path}, None, overwrite)["explanation"] for path in drawn]
+            for output, picture in zip(outputs, drawn.values(), strict=True):
+                with output.writing() as path:
+                    path.write_bytes(picture.read_bytes())
+        return list(drawn)
+
+    def _claim(
+        self, names: Mapping[str, FileName | None], data: Data | None, overwrite: bool, interval: float | None = None
+    ) -> dict[str, Output]:
+        """Refuses what cannot be delivered before any time is spent on reading."""
+        if interval is not None:
+            self.intervals_for(interval)
+        return claim_outputs(names, self.folder, [data, self.record.source], overwrite=overwrite)
+
+    def _read_aloud(self, data: Data | None, read_options: Mapping[str, Any]) -> Series:
+        if not self.finished:
+            note(f"{self.folder} is unfinished, so this is its best epoch so far")
+        series = self.read(data, **read_options)
+        for line in series.notes:
+            note(line)
+        return series
 
 
 def load_run(folder: str | os.PathLike[str], *, device: str | None = None) -> Run:
     """The run in `folder`, on the GPU if there is one. An unfinished run has its best epoch so far."""
-    folder = Path(folder)
-    record = Record.load(folder)
-    if not (folder / files.WEIGHTS).exists():
-        raise InputError(f"{folder} has no {files.WEIGHTS}; if its training was cut short, go on with --resume")
-    model = restore_model(record.model, files.read_tensors(folder / files.WEIGHTS)[0])
-    averages = files.read_tensors(folder / files.AVERAGES)[0].get("time_of_day")
-    if averages is None or averages.shape != (model.task.steps_per_day or 1, model.task.num_nodes):
-        raise InputError(f"{folder / files.AVERAGES} does not belong to this run")
-    return Run(folder, record, model.to(choose_device(device)), averages)
+    return Run.load(folder, device)

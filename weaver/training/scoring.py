@@ -1,6 +1,6 @@
 """Running a model on windows, and scoring forecasts over a set of them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, distributed, nn
@@ -45,26 +45,43 @@ def score(
     shared: bool = False,
     progress: str | None = None,
 ) -> dict[str, Scores]:
-    """The scores of each forecast on the windows at `starts`, with a progress bar of that title if one is given.
+    """The scores of each forecast; see `tally`."""
+    sums = tally(forecasts, windows, starts, batch_size, shared=shared, progress=progress)
+    return {name: scores_from(total) for name, total in sums.items()}
 
-    With `shared`, every process makes this call and takes its own part of the windows. The parts are not padded to
-    one length, so each window counts exactly once.
+
+def tally(
+    forecasts: Mapping[str, Forecast],
+    windows: Windows,
+    starts: Tensor,
+    batch_size: int,
+    *,
+    shared: bool = False,
+    progress: str | None = None,
+    watch: Callable[[Batch, Tensor], None] | None = None,
+) -> dict[str, Tensor]:
+    """The `error_sums` of each forecast on the windows at `starts`. `watch` sees each batch and the model's forecast.
+
+    `progress` is the title of a progress bar. With `shared`, every process makes this call and takes its own part of
+    the windows. The parts are not padded to one length, so each window counts exactly once.
     """
     if shared:
         starts = starts[distributed.get_rank() :: distributed.get_world_size()]
     device = windows.values.device
-    sums = torch.zeros(len(forecasts), 5, windows.horizon, dtype=torch.float64, device=device)
+    sums = torch.zeros(len(forecasts), 5, windows.horizon, windows.values.shape[1], dtype=torch.float64, device=device)
     non_finite = torch.zeros((), device=device)
     batches = starts.to(device).split(batch_size) if len(starts) else ()
     for some_starts in tqdm(batches, progress, leave=False, disable=None if progress else True):
         batch = windows.cut(some_starts)
-        for total, forecast in zip(sums, forecasts.values(), strict=True):
+        for total, (name, forecast) in zip(sums, forecasts.items(), strict=True):
             values = forecast(batch)
             non_finite += values.isnan().any()
             total += error_sums(values, batch.targets)
+            if watch and name == "model":
+                watch(batch, values)
     if shared:
         distributed.all_reduce(sums)
         distributed.all_reduce(non_finite)
     if non_finite:
         raise NonFiniteForecast("the model's forecast holds NaN or infinity; train with a lower --learning-rate")
-    return {name: scores_from(total) for name, total in zip(forecasts, sums, strict=True)}
+    return dict(zip(forecasts, sums.cpu(), strict=True))

@@ -1,6 +1,8 @@
 """Everything that decides a run's result, as one flat set of names for flags, config files and keywords."""
 
 import json
+import os
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
@@ -8,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 from weaver.checked import Checked, Count, Range, flag, refuse_unknown
-from weaver.data import PRESETS, ReadOptions
+from weaver.data import PRESETS, Holidays, ReadOptions, read_holidays
 from weaver.errors import InputError
 from weaver.formats import FORMAT, migrate
 from weaver.models.build import MODELS, model_named
@@ -16,6 +18,7 @@ from weaver.models.forecaster import GraphKind, ModelConfig
 from weaver.models.recipe import Recipe
 from weaver.training.folder import CONFIG, RECORD, holds_run, read_json
 
+SHAPE_OF_THE_TASK = ("model", "history", "horizon")
 UNSET_BY_NONE = ("graph", "batch_size", "epochs", "patience")
 
 
@@ -30,6 +33,8 @@ class RunOptions(Checked):
     )
     history: Count = flag(12, "steps in (default: 12)", "STEPS")
     horizon: Count = flag(12, "steps out (default: 12)", "STEPS")
+    holidays: str | None = flag(None, "a region such as US-MN or DE-BY, a file of dates, or DATE,DATE", "REGION")
+    guard: bool = flag(True, "train on implausible readings too")
     seed: Annotated[int, Range(0, 2**63)] = flag(0, "default: 0", "S")
     max_batches: Count | None = flag(None, "cut each epoch and its validation short, for a quick trial", "N")
     test: bool = flag(True, "score the validation windows only")
@@ -61,7 +66,7 @@ class Settings:
         run = RunOptions(**RunOptions.pick(values))
         return cls(
             data=whole_path(values.get("data")),
-            run=replace(run, graph=run.graph_file or run.graph),
+            run=replace(run, graph=run.graph_file or run.graph, holidays=_whole_if_file(run.holidays)),
             read=ReadOptions.from_dict(values),
             recipe=replace(model.recipe, **Recipe.pick(values)),
             model=model.config_type(**model.config_type.pick(values | {"graph": "road"} if run.graph_file else values)),
@@ -94,3 +99,15 @@ def whole_path(name: object) -> str | None:
         return None
     path = Path(str(name)).expanduser()
     return str(name) if str(name).lower() in PRESETS and not path.is_file() else str(path.absolute())
+
+
+def _whole_if_file(name: str | None) -> str | None:
+    return whole_path(name) if name and os.path.isfile(Path(name).expanduser()) else name  # noqa: PTH113 (never raises)
+
+
+def holidays_named(given: Any, date_order: str | None, known: Holidays | None = None) -> Holidays:
+    """The holidays of a region, of a file, or of dates with commas between them, beside those that are `known`."""
+    name = str(RunOptions(holidays=given).holidays)
+    listed = re.fullmatch(r"\d{4}-\d\d-\d\d[-\d,: T]*", name)
+    added, known = read_holidays(name.split(",") if listed else name, date_order), known or Holidays()
+    return Holidays(added.region or known.region, tuple(sorted({*known.dates, *added.dates})))
