@@ -30,8 +30,8 @@ class TestPredict:
         ("change", "message"),
         [
             (lambda frame: frame.iloc[::2], "step of 2h.*trained on 1h"),
-            (lambda frame: frame.drop(columns="east"), "lacks the sensors 'east'"),
-            (lambda frame: frame.assign(bridge=5.0), "unknown sensors 'bridge'"),
+            (lambda frame: frame[["east", "ramp"]], "lacks most of the run's sensors \\('north'"),
+            (lambda frame: frame.add_prefix("new "), "unknown sensors 'new north'"),
             (lambda frame: frame.tail(3), "too short"),
             (lambda frame: frame.reset_index(drop=True).iloc[1:], "--start"),
             (lambda frame: frame.replace(frame.iloc[-1, 0], np.inf), "infinite"),
@@ -137,7 +137,7 @@ class TestLoad:
 
     @pytest.mark.parametrize(
         ("change", "message"),
-        [({"format": 3}, "format 3"), ({"sensors": ["a"]}, "damaged"), ({"scaler": 1}, "damaged")],
+        [({"format": 4}, "format 4"), ({"sensors": ["a"]}, "damaged"), ({"scaler": 1}, "damaged")],
     )
     def test_a_record_that_cannot_be_used_is_refused(self, copy, change, message):
         (copy / "run.json").write_text(json.dumps(json.loads((copy / "run.json").read_text()) | change))

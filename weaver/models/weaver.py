@@ -1,25 +1,73 @@
 """Weaver (Cheong, Davis and Choi, 2026): a phase dictionary, one pass of Kronecker attention, and a transition."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from weaver.checked import Amount, Count, Rate, flag
+from weaver.errors import InputError
 from weaver.models.calendar import CalendarEmbeddings, SmoothCalendar
-from weaver.models.config import Task, WeaverConfig
 from weaver.models.corruption import hide_readings, swap_profiles
 from weaver.models.dictionary import PhaseDictionary
 from weaver.models.dropout import Dropout
-from weaver.models.forecaster import Forecaster
+from weaver.models.forecaster import WIDEST_HEAD, Forecaster, ModelConfig, Span, Task, Window, check_heads
 from weaver.models.profile import WeeklyProfile
-from weaver.models.recipe import RECIPES
+from weaver.models.recipe import Recipe
 from weaver.nn import KroneckerAttention
 from weaver_kernels import SpatialMask
 
 EMBEDDING_STD = 0.1
 CODE_STD = 0.5
 STATE_RMS = 0.3  # of a normalised state: about that of a fresh one, so that the codes beside it keep their say
+
+
+@dataclass(frozen=True)
+class WeaverConfig(ModelConfig):
+    """`graph="auto"` is "correlation" where there is data, and otherwise the mask, if one is given."""
+
+    name = "weaver"
+
+    width: Count = 32
+    dropout: Rate = 0.0
+    hidden_inputs: Rate = 0.2  # the share of training windows that lose some readings
+
+    profile: bool = flag(True, "without each sensor's usual readings by weekday and time of day")
+    half_life: Amount = 7.0  # in days, of a reading's weight in the profile's mean; 0 for no ageing
+    median: bool = True  # the profile's second channel
+    gates: bool = True  # the readout decides how far each forecast returns to the profile
+    swapped_profiles: Rate = 0.04  # the share of nodes that training gives another's profile
+    embedding_tables: bool = False  # of nodes and the calendar, beside the profile; without one they are always there
+
+    attention: bool = flag(True, "without attention")
+    score: Literal["tanimoto", "softmax", "cosine", "dot"] = flag("tanimoto", "the attention score")
+    heads: Count = flag(4, "attention heads", "N")
+    key_width: Count = 16
+    code_width: Count = 16
+    neighbors: Count = 12  # for graph="correlation"
+    hops: Count = 2  # for graph="road"
+    attention_norm: bool = True  # bounds what one faulty sensor can do to its neighbours
+    node_dropout: Rate = 0.25  # the share of nodes that training hides from attention
+
+    dictionary: bool = flag(True, "without the phase dictionary")
+    atoms: Count = 32
+    atom_width: Count = 8
+
+    transition_width: Count = 128
+    transition_blocks: Count = 2
+
+    @property
+    def needs_mask(self) -> bool:
+        return self.attention and self.graph in ("correlation", "road")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.attention:
+            check_heads("heads", self.heads, self.width)
+        if self.key_width > WIDEST_HEAD:
+            raise InputError(f"key_width must be at most {WIDEST_HEAD}, not {self.key_width}")
 
 
 @dataclass(frozen=True)
@@ -55,18 +103,19 @@ class Weaver(Forecaster):
 
     name = WeaverConfig.name
     config_type = WeaverConfig
-    recipe = RECIPES[name]
+    recipe = Recipe(optimizer="muon", learning_rate=4e-3, weight_decay=0.2, batch_size=8, epochs=2)
+    positions_per_batch, least_steps = 400_000, 2000
     hidden_layers = ("attention", "flatten", "blocks")
+    sensor_axes: ClassVar = {"node_embedding": 0, "node_code": 0, "dictionary.log_temperature": 0}
     config: WeaverConfig
 
     def __init__(self, task: Task, config: WeaverConfig | None = None, *, mask: SpatialMask | None = None) -> None:
-        super().__init__(task)
-        self.config = config = config or WeaverConfig()
+        config = config or WeaverConfig()
+        super().__init__(task, config)
         nodes, steps, width = task.num_nodes, task.history, config.width
 
         # A profile says what is usual at each node and time. Tables of embeddings beside it would only memorise.
         tables = config.embedding_tables or not config.profile or task.steps_per_day is None
-        self.calendar: CalendarEmbeddings | None = None
         self.smooth_calendar: SmoothCalendar | None = None
         if task.steps_per_day is not None:
             if tables:
@@ -74,17 +123,21 @@ class Weaver(Forecaster):
             else:
                 self.smooth_calendar = SmoothCalendar(task.steps_per_day, width)
 
-        self.profile: WeeklyProfile | None = None
         channels = 0
         if task.steps_per_day is not None and config.profile:
             self.profile = WeeklyProfile(
-                task.steps_per_day, nodes, steps + task.horizon, half_life=config.half_life, median=config.median
+                task.steps_per_day,
+                nodes,
+                steps + task.horizon,
+                half_life=config.half_life,
+                median=config.median,
+                holidays=task.holidays,
             )
             channels = self.profile.channels
             self.outlook = nn.Linear(channels * task.horizon, config.transition_width, bias=False)
             self.reversion = nn.Parameter(torch.arange(1, task.horizon + 1) / (2 * task.horizon))
 
-        self.dictionary = PhaseDictionary(task, config) if config.dictionary else None
+        self.dictionary = PhaseDictionary(task, config.atoms, config.atom_width) if config.dictionary else None
         # A constant feature stands in for the bias, whose gradient would be one more pass over (B, N, P, 2E).
         self.lift = nn.Linear(3 + channels + config.dictionary * config.atom_width, 2 * width, bias=False)
         self.node_embedding = nn.Parameter(EMBEDDING_STD * torch.randn(nodes, 1, width)) if tables else None
@@ -116,16 +169,23 @@ class Weaver(Forecaster):
         nn.init.zeros_(self.readout.weight)
         nn.init.zeros_(self.readout.bias)
 
-    def forward(
-        self,
-        readings: Tensor,
-        observed: Tensor | None = None,
-        time_of_day: Tensor | None = None,
-        weekday: Tensor | None = None,
-        first_row: Tensor | None = None,
-    ) -> Tensor:
-        history, seen, profile = self._node_inputs(readings, observed, time_of_day, weekday, first_row)
-        state = self._lift(history, seen, profile, time_of_day, weekday)
+    @classmethod
+    def build(cls, task: Task, config: WeaverConfig, span: Span) -> Self:
+        from weaver.graphs import correlation_mask, short_range_mask
+
+        config, mask = replace(config, graph="correlation") if config.graph == "auto" else config, None
+        if config.needs_mask:
+            road = span.graph if config.needs_road else None
+            mask = short_range_mask(road, config.hops) if road else correlation_mask(span.series, config.neighbors)
+        return cls(task, config, mask=mask)
+
+    @classmethod
+    def blank(cls, task: Task, config: WeaverConfig, mask: SpatialMask) -> Self:
+        return cls(task, config, mask=mask if config.needs_mask else None)
+
+    def _forecast(self, window: Window) -> Tensor:
+        history, seen, profile = self._node_inputs(window)
+        state = self._lift(history, seen, profile, window.time_of_day, window.weekday)
         if self.attention is not None:
             visible = self._for_attention(state)
             state = state + self.attention(visible, self.step_code, self.node_code).transpose(1, 2)
@@ -138,7 +198,7 @@ class Weaver(Forecaster):
         outputs = self.readout(self.blocks(hidden)).unflatten(-1, (-1, self.task.horizon))
         pull = self.reversion / usual_change.shape[2]
         if self.config.gates:
-            pull = pull + outputs[:, :, 1:]
+            pull = pull + (outputs[:, :, 1:].tanh() if self.config.bounded else outputs[:, :, 1:])
         return (last + (pull * usual_change).sum(2) + outputs[:, :, 0]).transpose(1, 2)
 
     @torch.no_grad()
@@ -152,7 +212,7 @@ class Weaver(Forecaster):
         sensors: Tensor | None = None,
     ) -> Explanation:
         """The graphs and dictionary use behind a forecast, in eval mode. `sensors` picks rows of the spatial graph."""
-        history, seen, profile = self._node_inputs(readings, observed, time_of_day, weekday, None)
+        history, seen, profile = self._node_inputs(self._window(readings, observed, time_of_day, weekday, None))
         use = None if self.dictionary is None else self.dictionary.weights(history)
         if self.attention is None:
             return Explanation(None, None, 0.0, use)
@@ -160,22 +220,15 @@ class Weaver(Forecaster):
         temporal, spatial = self.attention.factor_maps(state, self.step_code, self.node_code, nodes=sensors)
         return Explanation(temporal, spatial, self.attention.output_scale(self.task.history, self.task.num_nodes), use)
 
-    def _node_inputs(
-        self,
-        readings: Tensor,
-        observed: Tensor | None,
-        time_of_day: Tensor | None,
-        weekday: Tensor | None,
-        first_row: Tensor | None,
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
+    def _node_inputs(self, window: Window) -> tuple[Tensor, Tensor, Tensor | None]:
         """Readings with their gaps filled and the observed flags, both (B, N, P); the profile (B, N, C, P + Q)."""
-        seen = self._check_window(readings, observed, time_of_day, weekday).transpose(1, 2).contiguous()
-        history = readings.transpose(1, 2).contiguous()
+        seen = window.observed.transpose(1, 2).contiguous()
+        history = window.readings.transpose(1, 2).contiguous()
         if self.training:
             seen = hide_readings(seen, self.config.hidden_inputs)
         if self.profile is None:
             return torch.where(seen, history, 0.0), seen, None
-        profile = self.profile(time_of_day, weekday, first_row).transpose(1, 3).contiguous()
+        profile = self.profile(window.time_of_day, window.weekday, window.first_row).transpose(1, 3).contiguous()
         if self.training:
             profile = swap_profiles(profile, self.config.swapped_profiles)
         return torch.where(seen, history, profile[:, :, 0, : self.task.history]), seen, profile

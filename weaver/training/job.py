@@ -7,20 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from weaver.data import Series, Split, fetch_graph, split_windows
+from weaver.data import Plausibility, Series, Split, fetch_graph, split_windows
 from weaver.errors import InputError
 from weaver.graphs import Graph, read_graph
 from weaver.machine import can_compile, has_bfloat16
-from weaver.models import Forecaster
+from weaver.models import MODELS, Forecaster
 from weaver.models.build import build_model
-from weaver.training.settings import GRAPH_KINDS, Settings
-from weaver.training.statistics import Scaler, average_by_time_of_day
+from weaver.training.settings import Settings
+from weaver.training.statistics import Scaler, Usual
 from weaver.training.windows import count_targets
 
-# A default batch holds at most this many (step, sensor) positions, which keeps its activations to a few GB.
-POSITIONS_PER_BATCH = {"weaver": 400_000, "ieeaformer": 100_000}
-# A short series gets more epochs by default, until the optimiser has taken this many steps.
-LEAST_STEPS = {"weaver": 2000, "ieeaformer": 300}
 # Compiling pays from about this many positions in all, where each step's overhead counts as STEP_POSITIONS more.
 COMPILE_POSITIONS, STEP_POSITIONS = 150_000_000, 12_000
 
@@ -28,10 +24,10 @@ COMPILE_POSITIONS, STEP_POSITIONS = 150_000_000, 12_000
 @dataclass(frozen=True, eq=False)
 class Job:
     settings: Settings  # with nothing left to decide
-    series: Series
+    series: Series  # without its implausible readings
     split: Split
     scaler: Scaler
-    averages: Tensor  # (slots, N), for the baselines
+    usual: Usual
     model: Forecaster
     target_counts: Tensor  # per window, how many targets were observed
     train_starts: Tensor  # the training windows that have any
@@ -51,19 +47,29 @@ class Job:
         return starts[:: math.ceil(len(starts) / most)]
 
 
-def prepare(series: Series, settings: Settings, device: torch.device, processes: int = 1) -> Job:
+def prepare(
+    series: Series,
+    settings: Settings,
+    device: torch.device,
+    processes: int = 1,
+    *,
+    split: Split | None = None,
+    scaler: Scaler | None = None,
+) -> Job:
     """Splits the series, takes statistics from its training span alone, and builds the model on the CPU."""
     run = settings.run
-    split = _without_test_targets(split_windows(len(series.values), run.history, run.horizon, series.ratios))
+    split = split or _without_test_targets(split_windows(len(series.values), run.history, run.horizon, series.ratios))
+    limits = Plausibility.fit(series.head(split.train_rows))
+    series, notes = guarded(series, limits) if run.guard else (series, ())
     target_counts = count_targets(series, run.history, run.horizon)
     for part, starts in (("training", split.train), ("validation", split.validation)):
-        if not len(_scored(starts, target_counts)):
+        if starts and not len(_scored(starts, target_counts)):
             raise InputError(f"{series.name} has no reading in its {part} period; `weaver inspect` shows the gaps")
     train_starts = _scored(split.train, target_counts)
     settings, steps_per_epoch = _decided(settings, series, len(train_starts), device, processes)
 
     span = series.head(split.train_rows)
-    scaler = Scaler.fit(span.values)
+    scaler = scaler or Scaler.fit(span.values)
     graph = _road_graph(settings, series)
     torch.manual_seed(run.seed)
     model = build_model(
@@ -80,13 +86,30 @@ def prepare(series: Series, settings: Settings, device: torch.device, processes:
         series=series,
         split=split,
         scaler=scaler,
-        averages=average_by_time_of_day(span, scaler.mean),
+        usual=Usual.fit(span, limits, scaler.mean),
         model=model,
         target_counts=target_counts,
         train_starts=train_starts,
         steps_per_epoch=steps_per_epoch,
-        notes=() if graph is None else tuple(graph.notes),
+        notes=(*notes, *_holiday_notes(span), *(() if graph is None else graph.notes)),
     )
+
+
+def guarded(series: Series, limits: Plausibility) -> tuple[Series, tuple[str, ...]]:
+    """The series without its implausible readings, and notes on them. A benchmark stays as it was published."""
+    if series.options.preset:
+        return series, ()
+    screened = limits.screen(series)
+    return screened.series, screened.notes
+
+
+def _holiday_notes(span: Series) -> list[str]:
+    if span.holidays is None:
+        return []
+    if span.times is None:
+        raise InputError(f"{span.name} has no times, which --holidays needs: give --start and --step")
+    none = not span.holidays.on(span.times).any()
+    return ["no holiday falls in the training span, so the model takes holidays for weekends"] if none else []
 
 
 def _without_test_targets(split: Split) -> Split:
@@ -106,18 +129,18 @@ def _decided(
     settings: Settings, series: Series, windows: int, device: torch.device, processes: int
 ) -> tuple[Settings, int]:
     """The settings with every default that depends on data or machine filled in, and the steps in an epoch."""
-    run, recipe = settings.run, settings.recipe
+    run, recipe, model = settings.run, settings.recipe, MODELS[settings.run.model]
     positions = run.history * len(series.sensors)
     batch_size = recipe.batch_size
     if "batch_size" not in settings.given:
-        batch_size = min(max(batch_size, processes), max(POSITIONS_PER_BATCH[run.model] // positions, 1) * processes)
+        batch_size = min(max(batch_size, processes), max(model.positions_per_batch // positions, 1) * processes)
     batch_size = min(batch_size, windows)
     if batch_size < processes:
         raise InputError(f"{processes} processes cannot share a batch of {batch_size} windows; raise --batch-size")
     steps_per_epoch = windows // batch_size
     epochs = recipe.epochs
     if "epochs" not in settings.given:
-        epochs = min(max(epochs, math.ceil(LEAST_STEPS[run.model] / steps_per_epoch)), 10 * epochs)
+        epochs = min(max(epochs, math.ceil(model.least_steps / steps_per_epoch)), 10 * epochs)
     patience = recipe.patience
     if "patience" not in settings.given:
         patience = max(patience, patience * epochs // recipe.epochs)
@@ -137,9 +160,7 @@ def _decided(
 
 
 def _road_graph(settings: Settings, series: Series) -> Graph | None:
-    name = settings.graph
-    if name == "road" or (name is None and getattr(settings.model, "use_masks", False)):
-        if series.options.preset is None:
-            raise InputError(f"the model {settings.run.model} needs a road graph here: give --graph FILE")
+    file = settings.run.graph_file
+    if file is None and settings.model.needs_road and series.options.preset:
         return read_graph(fetch_graph(series.options.preset), series.sensors)
-    return None if name is None or name in GRAPH_KINDS else read_graph(name, series.sensors)
+    return None if file is None else read_graph(file, series.sensors)
