@@ -1,55 +1,35 @@
-"""Time and memory against the number of nodes."""
+"""The headline cases' speed and memory, against the fastest peer's."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
 
-from bench.jobs import Row
+from bench.tables import Line, in_words, memory_ratio
 
-_SHARED = {"dtype": "float32", "backward": True, "score": "tanimoto"}
-PANELS = {
-    "Kronecker-Tanimoto, heads of 16": {"op": "kronecker_attention", "mask": None, "width": 16, "steps": 12, **_SHARED},
-    "Masked, 10 neighbours, heads of 38": {"op": "masked_attention", "mask": "k10", "width": 38, **_SHARED},
-}
-SIDES = {"peer": ("fastest peer", "#b3541e", "s"), "ours": ("Weaver", "#1f5fa8", "o")}
-MEASURES = {"ms": "time, ms", "peak_mb": "peak memory, MB"}
+BLUE, PALE_BLUE, GREEN = "#1f5fa8", "#9dbfe4", "#3d8b6b"
 
 
-def draw(rows: list[Row], path: Path) -> bool:
-    """Per head and 12-step window, since larger graphs are measured on smaller batches. False if there is no data."""
-    lines = {title: _largest_batches(rows, wanted) for title, wanted in PANELS.items()}
-    if not any(lines.values()):
-        return False
-    figure = Figure(figsize=(9, 6), layout="constrained")
-    figure.suptitle("Forward and backward in float32, per head and 12-step window")
-    plain_number = FuncFormatter(lambda value, _: f"{value:,.10g}")
-    for column, (title, chosen) in zip(figure.subplots(2, len(PANELS), sharex="col").T, lines.items(), strict=True):
-        column[0].set_title(title, fontsize=11)
-        column[1].set_xlabel("nodes")
-        for axes, (key, label) in zip(column, MEASURES.items(), strict=True):
-            for side, (name, color, marker) in SIDES.items():
-                having = [row for row in chosen if side in row]
-                values = [row["contenders"][row[side]][key] / _windows(row) for row in having]
-                axes.plot([row["case"]["nodes"] for row in having], values, label=name, color=color, marker=marker)
-            if chosen:
-                axes.set(xscale="log", yscale="log")
-            axes.set_ylabel(label)
-            axes.xaxis.set_major_formatter(plain_number)
-            axes.yaxis.set_major_formatter(plain_number)
-            axes.grid(alpha=0.3)
-            axes.spines[["top", "right"]].set_visible(False)
-        column[0].legend(frameon=False)
-    figure.savefig(path, dpi=110)
-    return True
-
-
-def _largest_batches(rows: list[Row], wanted: dict[str, object]) -> list[Row]:
-    matching = [row for row in rows if row["kind"] == "op" and "ours" in row and wanted.items() <= row["case"].items()]
-    by_nodes = {row["case"]["nodes"]: row for row in sorted(matching, key=_windows)}
-    return [by_nodes[nodes] for nodes in sorted(by_nodes)]
-
-
-def _windows(row: Row) -> float:
-    case = row["case"]
-    return case["batch"] * case["heads"] * case["steps"] / 12
+def draw(lines: Sequence[Line], machine: str, path: Path) -> None:
+    lines = [line for line in lines if line.job.case.dtype == "float32"]
+    figure = Figure(figsize=(10, 1.3 + 0.36 * len(lines)), layout="constrained")
+    speed, memory = figure.subplots(1, 2, sharey=True, width_ratios=(2, 1))
+    places = np.arange(len(lines))
+    for shift, onednn, label, color in ((-0.2, False, "as installed", BLUE), (0.2, True, "on oneDNN", PALE_BLUE)):
+        ratios = [result.ratio(onednn=onednn) for _, result in lines]
+        speed.barh(places + shift, ratios, 0.4, color=color, label=f"than PyTorch {label}")
+    memory.barh(places, [memory_ratio(result) for _, result in lines], 0.6, color=GREEN)
+    for axes, title in ((speed, "Times faster"), (memory, "Times less memory")):
+        for bars in axes.containers:
+            axes.bar_label(bars, fmt="%.1f", padding=3, fontsize=8.5)
+        axes.axvline(1, color="0.35", linewidth=0.8, linestyle=":")
+        axes.set_title(title, loc="left", fontweight="bold")
+        axes.set(xticks=[], xmargin=0.12, ymargin=0.01)
+        axes.tick_params(left=False)
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    speed.set_yticks(places, [f"{in_words(job.case)}, {job.case.nodes:,} nodes" for job, _ in lines])
+    speed.invert_yaxis()
+    speed.legend(frameon=False, loc="upper right", fontsize=9)
+    figure.supxlabel(f"Forward and backward in float32, against the fastest PyTorch form. {machine}.", fontsize=9)
+    figure.savefig(path, dpi=120)

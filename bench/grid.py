@@ -3,8 +3,7 @@
 import fnmatch
 from collections.abc import Sequence
 
-from bench.jobs import Job, ModelCase, kronecker, masked, over_time, scores
-from bench.targets import SMALLEST
+from bench.jobs import Job, ModelCase, drop_in, kronecker, masked, over_time, scores
 from weaver.benchmarks.case import Case
 
 BF16, F16 = "bfloat16", "float16"
@@ -20,6 +19,15 @@ OPS = {
         masked(883, 4, "k10"),
         masked(170, 16, "40pct"),
         over_time(170, 16),
+        masked(883, 4, "k10", bias=True),
+        over_time(170, 16, causal=True, dropout=0.1),
+        masked(4800, 1, "k8", steps=1, width=16, graphs=16),  # of 100 to 500 nodes
+    ],
+    "additions": [
+        masked(170, 16, "k10", bias=True),
+        masked(170, 8, None, present=True),
+        over_time(170, 16, bias=True),
+        over_time(170, 16, causal=True, dropout=0.1, dtype=BF16),
     ],
     "kronecker": [
         kronecker(20, 1),
@@ -89,17 +97,37 @@ OPS = {
         masked(716, 3, "k7", heads=6, width=24),
         masked(358, 3, "25pct", heads=2, width=64, dtype=BF16),
         over_time(716, 3, heads=6, width=24),
+        masked(1531, 2, "k10", steps=6, heads=6, width=20, bias=True),
+        masked(5077, 1, "k10", steps=1, heads=8, width=32, bias=True),
+        over_time(523, 5, heads=4, width=28, causal=True, dropout=0.2),
+        masked(4411, 1, "k12", steps=1, heads=8, width=24, graphs=16),
     ],
 }
-LAYERS = [  # each case's op names its layer
-    kronecker(883, 4),
-    kronecker(207, 32, heads=4, dtype=BF16),
-    masked(883, 2, "k10"),
-    over_time(170, 8),
+IN_README = [
+    kronecker(883, 8),
+    masked(883, 4, "k10"),
+    masked(883, 4, "k10", bias=True),
+    over_time(170, 16, causal=True, dropout=0.1),
+]
+DROP_INS = [
+    case
+    for op in ("sdpa", "multihead")
+    for case in (
+        drop_in(op, 4, 1, 1, 8),
+        drop_in(op, 16, 2, 4, 16, mask="k4"),
+        drop_in(op, 12, 1360, 4, 32, dropout=0.1),
+        drop_in(op, 64, 8, 4, 32, causal=True),
+        drop_in(op, 207, 24, 4, 16, backward=False),
+        drop_in(op, 307, 12, 4, 24, present=True),
+        drop_in(op, 325, 12, 4, 32, mask="50pct", dtype=BF16),
+        drop_in(op, 883, 6, 4, 32, mask="k10"),
+        drop_in(op, 2048, 1, 4, 64, causal=True),
+    )
 ]
 MODELS = [  # IEEAFormer's masks are as dense as six hops on PEMS08 and PEMS07
-    ModelCase("weaver", "train", 2352, 8, compiled=True),
-    ModelCase("weaver", "train", 2352, 8, compiled=True, mask="dense"),
+    ModelCase("weaver", "train", 207, 8, compiled=True),
+    ModelCase("weaver", "train", 2352, 2),
+    ModelCase("weaver", "train", 2352, 2, mask="dense"),
     ModelCase("weaver", "predict", 207, 8),
     ModelCase("weaver", "predict", 2352, 1),
     ModelCase("ieeaformer", "train", 170, 16, mask="42pct"),
@@ -107,45 +135,22 @@ MODELS = [  # IEEAFormer's masks are as dense as six hops on PEMS08 and PEMS07
     ModelCase("ieeaformer", "predict", 170, 16, mask="42pct"),
     ModelCase("ieeaformer", "predict", 883, 1, mask="k13"),
 ]
-LINEAR = [
-    case
-    for nodes in (10_000, 30_000, 100_000)
-    for case in (kronecker(nodes, 1, heads=2, mask="k16"), masked(nodes, 1, "k16", heads=2, width=16))
-]
 
-GRID = [
-    *(Job("op", case, "headline") for case in OPS["headline"]),
-    Job("footprint", kronecker(40_000, 1, heads=1, width=8), "headline"),
-    Job("model", ModelCase("weaver", "train", 207, 8, compiled=True, against_plain=True), "headline"),
+GRID: list[Job] = [
+    *(Job("op", case, group) for group, cases in OPS.items() for case in cases),
     Job("op", kronecker(325, 1), "kronecker", without=()),
-    *(Job("op", case, group) for group, cases in OPS.items() if group != "headline" for case in cases),
-    *(Job("layer", case, "layers") for case in LAYERS),
+    *(Job("drop_in", case, "drop-ins") for case in DROP_INS),
     *(Job("model", case, "models") for case in MODELS),
-    *(Job("footprint", case, "scaling") for case in LINEAR),
 ]
 
 
-def _has_limits(case: Case) -> bool:
-    """The kinds of case with the highest targets."""
-    sparse = case.mask in ("pems07", "largest") or str(case.mask).startswith("k")
-    kinds = {
-        "kronecker_attention": case.score == "tanimoto" and case.mask is None and case.dtype != F16,
-        "masked_attention": sparse,
-        "attention_over_time": case.steps == 12,
-    }
-    return case.backward and case.nodes >= SMALLEST and kinds.get(case.op, False)
-
-
-GRID += [Job("limit", job.case, "limits") for job in GRID if job.kind == "op" and _has_limits(job.case)]
-
-
-def select(patterns: Sequence[str]) -> list[Job]:
+def select(patterns: Sequence[str], jobs: Sequence[Job] = GRID) -> list[Job]:
     """The jobs whose group or name matches a shell pattern; all of them if there is none."""
 
     def matches(job: Job, pattern: str) -> bool:
-        return job.group == pattern or fnmatch.fnmatchcase(job.name, pattern)
+        return job.group == pattern or fnmatch.fnmatchcase(job.case.name, pattern)
 
     for pattern in patterns:
-        if not any(matches(job, pattern) for job in GRID):
+        if not any(matches(job, pattern) for job in jobs):
             raise SystemExit(f"no group or case matches {pattern!r}; `python -m bench list` shows them")
-    return [job for job in GRID if not patterns or any(matches(job, pattern) for pattern in patterns)]
+    return [job for job in jobs if not patterns or any(matches(job, pattern) for pattern in patterns)]

@@ -3,12 +3,16 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
-from weaver.benchmarks.case import DTYPES, Case
+from weaver.benchmarks.case import Case
 
 ROOT = Path(__file__).parents[1]
-Row = dict[str, Any]
+Row = dict[str, Any]  # a line of a results file
+
+
+class Skipped(Exception):
+    """A job needs something that this machine lacks."""
 
 
 @dataclass(frozen=True)
@@ -17,35 +21,23 @@ class ModelCase:
     task: Literal["train", "predict"]
     nodes: int
     batch: int
-    dtype: str | None = None  # None: what `weaver train` takes on this machine
     compiled: bool = False
     mask: str | None = None  # IEEAFormer's short range; for Weaver, "dense" in place of its neighbour graph
-    against_plain: bool = False  # also time the model in eager float32 PyTorch
 
     @property
     def name(self) -> str:
-        parts = self.model, self.task, f"n{self.nodes}", self.mask, f"b{self.batch}", DTYPES.get(self.dtype or "")
-        return "-".join(filter(None, parts))
+        return "-".join(filter(None, [self.model, self.task, f"n{self.nodes}", self.mask, f"b{self.batch}"]))
+
+
+AnyCase = TypeVar("AnyCase", Case, ModelCase, covariant=True)
 
 
 @dataclass(frozen=True)
-class Job:
-    kind: Literal["op", "layer", "model", "footprint", "limit", "sweep"]  # its module in `bench.kinds`
-    case: Any  # a ModelCase for a model, otherwise a Case
+class Job(Generic[AnyCase]):
+    kind: Literal["op", "drop_in", "model"]  # its module in `bench.kinds`
+    case: AnyCase
     group: str
     without: tuple[str, ...] = ("KeOps",)  # peers that take too long to compile for every case
-
-    @property
-    def name(self) -> str:
-        return self.case.name if self.kind in ("op", "model") else f"{self.kind}-{self.case.name}"
-
-
-@dataclass(frozen=True)
-class Options:
-    device: str = "cpu"
-    seconds: float = 1.5  # of timing per case; more where three rounds take longer
-    compile: bool = True
-    warm: bool = False  # only fill the compiler's cache
 
 
 def kronecker(nodes: int, batch: int, **rest: Any) -> Case:
@@ -64,6 +56,10 @@ def masked(nodes: int, batch: int, mask: str | None, **rest: Any) -> Case:
 def over_time(nodes: int, batch: int, **rest: Any) -> Case:
     """With IEEAFormer's temporal heads, unless others are given."""
     return Case("attention_over_time", nodes, batch, **{"width": 19, **rest})
+
+
+def drop_in(op: Literal["sdpa", "multihead"], length: int, batch: int, heads: int, width: int, **rest: Any) -> Case:
+    return Case(op, length, batch, 1, heads, width, **rest)
 
 
 def data_folder() -> Path:

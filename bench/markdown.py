@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
-from bench.jobs import Row
+Line = TypeVar("Line")
+Columns = Mapping[str, Callable[[Line], object]]
 
-Columns = Mapping[str, Callable[[Row], object]]
 
-
-def table(rows: Sequence[Row], columns: Columns) -> str:
+def table(rows: Sequence[Line], columns: Columns[Line]) -> str:
     """Without the columns that would be empty."""
     cells = {title: [str(cell(row)) for row in rows] for title, cell in columns.items()}
     lines = zip(*([title, "---", *texts] for title, texts in cells.items() if any(texts)), strict=True)

@@ -1,75 +1,63 @@
-"""The speed that the project aims for, as rules on a measured row."""
+"""The speed that the project aims for."""
 
 from typing import NamedTuple
 
-from bench.jobs import Row
+from bench.jobs import Job, ModelCase
+from weaver.benchmarks.case import Case
+from weaver.benchmarks.result import OURS, PEER, Result
 
-SMALLEST = 170  # nodes; below this, a call is mostly overhead and only has to keep up
+SMALLEST, LARGE = 170, 883  # nodes; below the first, a call is mostly overhead and only has to keep up
 KEEP_UP, CLOSE_MS = 0.9, 0.05
-FOOTPRINT_MB = 400
+SPEED = "speed over the fastest peer's"
 
 
 class Target(NamedTuple):
-    text: str
-    met: bool
+    what: str
+    wanted: float
+    measured: float
+    at_most: bool = False
+
+    @property
+    def met(self) -> bool:
+        return self.measured <= self.wanted if self.at_most else self.measured >= self.wanted
+
+    def __str__(self) -> str:
+        bound = f"{'at most' if self.at_most else 'at least'} {self.wanted:g}"
+        return f"{'met' if self.met else 'MISSED'}: {self.what} is {self.measured:.3g}, and should be {bound}"
 
 
-def wanted_ratio(row: Row) -> float:
-    """An operator row's first target, which is always a ratio."""
-    return float(targets_of(row)[0].text.removesuffix("x"))
-
-
-def targets_of(row: Row) -> list[Target]:
-    if row["kind"] == "footprint":
-        unmasked = row["case"]["mask"] is None
-        return [Target(f"under {FOOTPRINT_MB} MB", row["resident_mb"] < FOOTPRINT_MB)] if unmasked else []
-    if "ratio" not in row or row["kind"] == "sweep":
+def of(job: Job, result: Result) -> list[Target]:
+    if not result.compared:
         return []
-    found = _for_model(row) if row["kind"] == "model" else _for_op(row) if row["kind"] == "op" else []
-    ours, peer = (row["contenders"][row[side]]["ms"] for side in ("ours", "peer"))
-    return found or [Target(f"{KEEP_UP}x", row["ratio"] >= KEEP_UP or ours - peer <= CLOSE_MS)]
+    if job.kind == "drop_in":
+        return [Target(SPEED, 0.95, result.eager_ratio() or result.ratio())]
+    if job.kind == "model" and job.case.task == "train":
+        return _for_training(job.case, result)
+    if job.kind == "op" and (eager := result.eager_ratio()):
+        roofline = [Target("share of the roofline", 0.35, max(result.share.values()))] * (job.case.nodes >= LARGE)
+        return [Target(f"{SPEED}, eagerly,", 2, eager), Target(f"{SPEED}, as a graph,", 2, result.ratio()), *roofline]
+    aim = _on_cpu(job.case, result) if job.kind == "op" and job.case.nodes >= SMALLEST and job.case.backward else None
+    close = result.best(OURS).ms - result.best(PEER).ms <= CLOSE_MS and result.ratio() < KEEP_UP
+    return [aim] if aim else [] if close else [Target(SPEED, KEEP_UP, result.ratio())]
 
 
-def _at_least(ratio: float, row: Row) -> Target:
-    return Target(f"{ratio:g}x", row["ratio"] >= ratio)
+def _on_cpu(case: Case, result: Result) -> Target | None:
+    if case.op == "kronecker_attention" and case.score == "tanimoto" and case.mask is None:
+        # Its matrix products alone, at the machine's best rate, take longer than a third of the peer's time.
+        return Target("share of the GEMM rate", 0.75 if case.nodes >= LARGE else 0.5, result.share["gemm"])
+    neighbors, masked = (result.pairs or 0) / case.nodes, case.op == "masked_attention"
+    rules = (
+        (case.graphs > 1, 1.5),
+        (case.op == "tanimoto_scores", 2),
+        (case.op == "attention_over_time" and case.steps == 12, 3),
+        (masked and neighbors <= 16, 8 if case.nodes >= LARGE and not case.bias else 4),
+        (masked and 0.35 <= neighbors / case.nodes <= 0.45, 1.5),
+    )
+    return next((Target(SPEED, wanted, result.ratio()) for applies, wanted in rules if applies), None)
 
 
-def _for_op(row: Row) -> list[Target]:
-    case, on_gpu = row["case"], row["machine"]["device"] == "cuda"
-    op, nodes = case["op"], case["nodes"]
-    if nodes < SMALLEST or not case["backward"] or (on_gpu and case["dtype"] != "bfloat16"):
-        return []
-    if op == "kronecker_attention" and case["score"] == "tanimoto" and case["mask"] is None:
-        return _for_kronecker(row, on_gpu)
-    if op == "tanimoto_scores":
-        return [_at_least(2, row)]
-    if op == "attention_over_time" and case["steps"] == 12:
-        return [_at_least(2 if on_gpu else 3, row)]
-    if op == "masked_attention" and row["pairs"] <= 16 * nodes:
-        return [_at_least((8 if nodes >= 883 else 4) / (2 if on_gpu else 1), row)]
-    if op == "masked_attention" and 0.35 <= row["pairs"] / nodes**2 <= 0.45:
-        return [_at_least(1 if on_gpu else 1.5, row)]
-    return []
-
-
-def _for_kronecker(row: Row, on_gpu: bool) -> list[Target]:
-    nodes, dtype = row["case"]["nodes"], row["case"]["dtype"]
-    if on_gpu:
-        roofline = Target("35% of the roofline", max(row["share"].values()) >= 0.35)
-        return [_at_least(2, row)] * (nodes >= 325) + [roofline] * (nodes >= 1396)
-    if dtype == "float32" and nodes >= 2000:
-        return [_at_least(3, row), Target("75% of GEMM", row["share"]["gemm"] >= 0.75)]
-    return [] if dtype == "float16" else [_at_least(2.5 if dtype == "float32" else 2, row)]
-
-
-def _for_model(row: Row) -> list[Target]:
-    case = row["case"]
-    if case["task"] != "train":
-        return []
-    if case["model"] == "ieeaformer":
-        return [_at_least(2 if case["nodes"] >= 883 else 1.2, row)]
-    if case["nodes"] >= 2352:
-        ours, peer = (row["contenders"][row[side]]["peak_mb"] for side in ("ours", "peer"))
-        return [_at_least(2, row), Target("half the memory", ours <= peer / 2)]
-    plain = [Target("3x eager float32", row["plain_ratio"] >= 3)] if "plain_ratio" in row else []
-    return [_at_least(1.15, row), *plain]
+def _for_training(case: ModelCase, result: Result) -> list[Target]:
+    if case.nodes < LARGE:
+        return [Target(SPEED, 1.2 if case.model == "ieeaformer" else 1.15, result.ratio())]
+    memory = (result.best(OURS).peak_mb or 0) / (result.best(PEER).peak_mb or 1)
+    return [Target(SPEED, 2, result.ratio()), Target("memory over the fastest peer's", 0.5, memory, at_most=True)]

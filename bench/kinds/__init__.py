@@ -1,1 +1,1 @@
-"""One module for each kind of job, with `measure(job, options)`, which returns its row."""
+"""One module for each kind of job, with `measure(job, device, effort)`, which returns its `Result`."""

@@ -1,100 +1,64 @@
 """A model's training step or forecast, as the commands take it, against the same model without the kernels."""
 
+import contextlib
+import copy
 import dataclasses
 import functools
-import importlib.util
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
 
-from bench.jobs import Job, ModelCase, Options, Row
-from bench.kinds.layer import operators_replaced
-from bench.runner import Skipped
-from weaver.benchmarks import formulations, machine, timing
-from weaver.benchmarks.contest import OURS, PEER, Contest
+from bench.jobs import Job, ModelCase
+from weaver.benchmarks import formulations as plain
+from weaver.benchmarks.case import Effort
+from weaver.benchmarks.contest import Contest
 from weaver.benchmarks.masks import synthetic_mask
 from weaver.benchmarks.problem import Run
-from weaver.machine import has_bfloat16, keep_allocator_warm
+from weaver.benchmarks.result import OURS, PEER, Result
+from weaver.data import Series, simulate_traffic
+from weaver.machine import has_bfloat16
 from weaver.models import IEEAFormer, IEEAFormerConfig
+from weaver.nn import kronecker, spatial, temporal
+from weaver.training import job as training
+from weaver.training.processes import launch
+from weaver.training.scoring import forecaster
+from weaver.training.settings import Settings
+from weaver.training.step import TrainingStep
 from weaver_kernels import SpatialMask, use_backend
 
-PLAIN = "plain"  # the side of the eager float32 model
-SPARSE = "sparse"  # and that of Weaver on PyTorch's best sparse form
 DAYS = 14
 WEIGHT_NOISE = 0.02  # some weights start at zero, which would hide attention from the comparison of forecasts
 
 
-def measure(job: Job, options: Options) -> Row:
-    for module in ("lightning", "pandas", "scipy"):
-        if importlib.util.find_spec(module) is None:
-            raise Skipped(f"{module} is not installed")
-    from weaver.data import simulate_traffic
-
-    keep_allocator_warm()
-    torch.compiler.reset()
-    case: ModelCase = job.case
-    device = torch.device(options.device)
-    dtype = case.dtype or ("bfloat16" if has_bfloat16(device) else "float32")
-    compiled = case.compiled and options.compile
+def measure(job: Job[ModelCase], device: str, effort: Effort) -> Result:
+    case, place = job.case, torch.device(device)
+    dtype, compiled = "bfloat16" if has_bfloat16(place) else "float32", case.compiled and effort.compile
     series, _ = simulate_traffic(case.nodes, DAYS)
-    contest = Contest(device, getattr(torch, dtype))
+    contest = Contest(job.case.name, place, getattr(torch, dtype), effort)
+    prepared = _prepared(case, series, place, {"precision": dtype, "compile": compiled})
 
-    def enter(name: str, side: str, context: Callable[[], Any], **settings: Any) -> None:
-        run, forecast = _calls(case, series, device, {"precision": dtype, "compile": compiled} | settings)
-        contest.enter(name, side, context()(run), context()(forecast)())
+    def enter(name: str, side: str, context: Callable[[], Any]) -> None:
+        run, forecast = _calls(case, dataclasses.replace(prepared, model=copy.deepcopy(prepared.model)), place)
+        contest.enter(name, side, context()(run), results=context()(forecast)())
 
-    on_torch = functools.partial(use_backend, "torch")
     enter("weaver", OURS, functools.partial(use_backend, "auto"))
-    if case.model == "weaver":
-        enter("torch backend", PEER, on_torch)
-        if case.mask is None:  # the `torch` backend scores every pair, which nobody would for a sparse graph
-            enter("embedding bag", SPARSE, _on_embedding_bag(case, series, device))
-    else:
-        enter("SDPA", PEER, functools.partial(operators_replaced, _sdpa))
-        enter("dense softmax", PEER, functools.partial(operators_replaced, _dense_softmax))
-    if case.against_plain:
-        enter("eager float32", PLAIN, on_torch, precision="float32", compile=False)
-    if options.warm:
-        return {}
-    row = contest.decide(options.seconds, graphs=False)
-    row["outside_attention"] = _share_outside_attention(contest.runs["weaver"], device)
-    return row | {"dtype": dtype, "compiled": compiled, "machine": machine.describe(device)}
+    for name, operator in _peers(case, prepared.model.to(place)).items():
+        enter(name, PEER, functools.partial(_operators_replaced, operator))
+    contest.result.note = f"{dtype}, {'compiled' if compiled else 'eager'}"
+    return contest.decide(graphs=False)
 
 
-def _calls(case: ModelCase, series: Any, device: torch.device, settings: dict[str, Any]) -> tuple[Run, Run]:
-    """The call to time, and a forecast of one window to compare, on a model that is the same for every contender."""
-    from weaver.training.processes import launch
-    from weaver.training.scoring import forecaster
-    from weaver.training.step import TrainingStep
-
-    job = _job(case, series, device, settings)
-    step = TrainingStep(job, launch(device))
-    starts = job.batches(0)[0].to(device)
-    predict = forecaster(job.model, job.scaler, bfloat16=settings["precision"] == "bfloat16")
-
-    def first_forecast() -> Sequence[Tensor]:
-        job.model.eval()
-        scaled = job.scaler.scale(predict(step.windows.cut(starts[:1])))
-        job.model.train(case.task == "train")
-        return (scaled,)
-
-    def run() -> Sequence[Tensor]:
-        return (step(starts) if case.task == "train" else predict(step.windows.cut(starts)),)
-
-    return run, first_forecast
-
-
-def _job(case: ModelCase, series: Any, device: torch.device, settings: dict[str, Any]) -> Any:
-    from weaver.training.job import prepare
-    from weaver.training.settings import Settings
-
+def _prepared(case: ModelCase, series: Series, device: torch.device, settings: dict[str, Any]) -> training.Job:
     settings = settings | {"model": case.model, "batch_size": case.batch}
     if case.model == "weaver":
-        job = prepare(series, Settings.from_dict(settings | {"graph": "none" if case.mask else "auto"}), device)
+        job = training.prepare(
+            series, Settings.from_dict(settings | {"graph": "none" if case.mask else "auto"}), device
+        )
     else:
-        job = prepare(series, Settings.from_dict(settings | {"use_masks": False}), device)
+        job = training.prepare(series, Settings.from_dict(settings | {"use_masks": False}), device)
         config = IEEAFormerConfig()
         near, similar = (synthetic_mask(str(name), case.nodes) for name in (case.mask, f"k{config.similar_nodes}"))
         job = dataclasses.replace(job, model=IEEAFormer(job.model.task, config, short_range=near, long_range=similar))
@@ -104,43 +68,48 @@ def _job(case: ModelCase, series: Any, device: torch.device, settings: dict[str,
     return job
 
 
-def _on_embedding_bag(case: ModelCase, series: Any, device: torch.device) -> Callable[[], Any]:
-    model = _job(case, series, device, {}).model.to(device)
+def _calls(case: ModelCase, job: training.Job, device: torch.device) -> tuple[Run, Run]:
+    """The call to time, and a forecast of one window to compare."""
+    step = TrainingStep(job, launch(device))
+    starts = job.batches(0)[0].to(device)
+    predict = forecaster(job.model, job.scaler, bfloat16=job.settings.run.precision == "bfloat16")
+
+    def first_forecast() -> Sequence[Tensor]:
+        job.model.eval()
+        scaled = job.scaler.scale(predict(step.windows.cut(starts[:1])))
+        job.model.train(case.task == "train")
+        return (scaled,)
+
+    return lambda: (step(starts) if case.task == "train" else predict(step.windows.cut(starts)),), first_forecast
+
+
+def _peers(case: ModelCase, model: Any) -> dict[str, Callable[..., Tensor]]:
+    """Stand-ins for the model's operator, with its signature."""
+    if case.model == "ieeaformer":
+        dense = functools.cache(lambda mask: mask and mask.to_dense())
+
+        def softmax(form: Callable[..., Any]) -> Callable[..., Tensor]:
+            return lambda q, k, v, mask=None, **_: form(dense(mask))(q, k, v)
+
+        return {"SDPA": softmax(plain.sdpa_attention), "dense softmax": softmax(plain.dense_attention)}
     layer = model.attention
-    scale = layer.output_scale(model.task.history, case.nodes)
-    attention = formulations.kronecker(formulations.bag_spatial(layer.score, layer.mask), layer.score, scale)
-    return functools.partial(operators_replaced, lambda *tensors, **_: attention(*tensors))
+    mask: SpatialMask | None = layer.mask
+    forms = {"dense": plain.dense_spatial(layer.score, mask and mask.to_dense())}
+    if mask is not None:
+        forms["embedding bag"] = plain.bag_spatial(layer.score, plain.Graph(mask.to_edge_index(), case.nodes))
+
+    def around(form: plain.Spatial) -> Callable[..., Tensor]:
+        return lambda *tensors, score, scale, **_: plain.kronecker(form, score, scale)(*tensors)
+
+    return {name: around(form) for name, form in forms.items()}
 
 
-def _dense_softmax(q: Tensor, k: Tensor, v: Tensor, mask: SpatialMask | None = None) -> Tensor:
-    return formulations.dense_attention(None if mask is None else _dense(mask))(q, k, v)
-
-
-def _sdpa(q: Tensor, k: Tensor, v: Tensor, mask: SpatialMask | None = None) -> Tensor:
-    return formulations.sdpa_attention(None if mask is None else _dense(mask), 8 if q.is_cuda else 1)(q, k, v)
-
-
-def _dense(mask: SpatialMask) -> Tensor:
-    return mask.to_dense() if torch.compiler.is_compiling() else _dense_once(mask)
-
-
-_dense_once = functools.lru_cache(maxsize=8)(SpatialMask.to_dense)
-
-
-def _share_outside_attention(run: Run, device: torch.device) -> float:
-    """From one profiled call: all but the registered operators, so a layer's projections count as outside."""
-    seconds = []
-    profile = timing.profiled(lambda: seconds.append(timing.seconds_per_call(run, device)), device)
-    events = [event for event in profile.function_events if _is_ours(event) and not _inside_ours(event)]
-    inside = sum(event.device_time_total if device.type == "cuda" else event.cpu_time_total for event in events)
-    return 1 - inside / 1e6 / seconds[0]
-
-
-def _is_ours(event: Any) -> bool:
-    return event.name.startswith("weaver::")
-
-
-def _inside_ours(event: Any) -> bool:
-    """An operator is recorded again below its autograd wrapper."""
-    parent = event.cpu_parent
-    return parent is not None and (_is_ours(parent) or _inside_ours(parent))
+@contextlib.contextmanager
+def _operators_replaced(operator: Callable[..., Tensor]) -> Iterator[None]:
+    """Every layer calls `operator` in place of its own."""
+    with (
+        mock.patch.object(kronecker, "kronecker_attention", operator),
+        mock.patch.object(spatial, "masked_attention", operator),
+        mock.patch.object(temporal, "masked_attention", operator),
+    ):
+        yield

@@ -3,10 +3,11 @@
 import os
 import signal
 
-from bench.runner import Skipped
+from bench.jobs import Skipped
+from weaver.benchmarks.result import Result
 
 
-def measure(job, options):
+def measure(job, device, effort):
     if job.group == "raises":
         raise ValueError("first line\nsecond line")
     if job.group == "dies":
@@ -15,4 +16,4 @@ def measure(job, options):
         signal.pause()
     if job.group == "lacks":
         raise Skipped("no data")
-    return {"process": os.getpid()}
+    return Result(job.case.name, note=str(os.getpid()))

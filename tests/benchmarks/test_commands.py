@@ -1,11 +1,13 @@
 """`weaver info`, `weaver check` and `weaver bench`."""
 
 import json
+import os
+import re
 
 import pytest
 import torch
 
-from weaver.benchmarks.quick import quick_speedup
+from weaver.benchmarks.measure import quick_speedup
 from weaver.cli import main
 from weaver_kernels.backends import cpu, measured
 from weaver_kernels.backends.interface import Need
@@ -45,7 +47,8 @@ def test_check_fails_on_a_wrong_kernel_and_goes_on(capsys, monkeypatch, fault):
     assert ["ok" in line for line in lines if "time-" in line] == [True, True]
 
 
-def test_bench_reports_the_shape_that_was_asked_for(capsys):
+def test_bench_reports_the_shape_that_was_asked_for(capsys, monkeypatch):
+    monkeypatch.delattr(os, "sysconf")  # as on Windows
     assert main(["bench", "--score", "softmax", "--width", "7", "--forward", "--json", *TINY]) == 0
     row = json.loads(capsys.readouterr().out)
     assert row["name"] == "kronecker-softmax-n9-b1p12h1d7-f32-forward"
@@ -58,7 +61,9 @@ def test_bench_reports_the_shape_that_was_asked_for(capsys):
     ("words", "cause"),
     [
         (["--nodes", "0"], "--nodes must be at least 1"),
-        (["--width", "257"], "--width must be at most 256"),
+        (["--dropout", "0.1"], "--dropout is"),
+        (["masked_attention", "--dropout", "nan"], "--dropout is"),
+        (["tanimoto_scores", "--causal"], "are for attention"),
         (["--seconds", "nan"], "--seconds"),
         (["--neighbors", "300"], "cannot exceed --nodes"),
         (["tanimoto_scores", "--neighbors", "3"], "--neighbors is for"),
@@ -74,8 +79,7 @@ def test_bench_refuses_in_one_line(capsys, words, cause):
 
 
 def test_the_quick_speedup_names_its_peer():
-    speedup = quick_speedup(nodes=9, seconds=0)
-    assert f"on the cpu backend, {speedup.ratio:.1f}x the speed of eager PyTorch" in str(speedup)
+    assert re.search(r"on the cpu backend, [\d.]+x the speed of eager PyTorch", quick_speedup(nodes=9, seconds=0))
 
 
 def test_auto_follows_the_nearest_measurement_and_otherwise_takes_triton(monkeypatch):

@@ -1,38 +1,46 @@
-"""The GPU report, rehearsed on the CPU."""
+"""The GPU report's plan, and its commands on the CPU."""
 
-import importlib.util
+import shlex
 import subprocess
-import sys
 
-from bench import commands, gpu_plan, results, tables
+import pytest
+
+from bench import gpu_grid, gpu_report
 from bench.jobs import ROOT
+from bench.runner import measure_job
+from weaver.benchmarks.case import OPS, Effort
 
 
-def test_the_parts_keep_within_their_limits():
-    parts = gpu_plan.plan()
-    assert sum(part.seconds for part in parts.values()) < 20 * 60
-    assert all(part.seconds <= part.most_seconds < 8 * 60 for part in parts.values())
-    assert parts["headline"].most_seconds < 5 * 60
+def test_the_first_part_covers_every_kernel_and_trains_within_five_minutes(tmp_path):
+    compiling, timing = gpu_report.plan(tmp_path, rehearse=False)["headline"]
+    assert timing.until < 300
+    assert any("weaver demo --epochs 1" in command for command in compiling.commands)
+    first = {(job.case.op, job.case.dtype) for job in gpu_grid.GRID if job.group == "headline"}
+    ops = {*OPS, "sdpa", "multihead"} - {"kronecker_matmul"}
+    assert first == {(op, dtype) for op in ops for dtype in ("bfloat16", "float32")}
 
 
-def test_what_is_absent_is_named(monkeypatch, tmp_path):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: name != "hypothesis" or None)
-    lacking = [commands.build_cuda(), commands.sanitizer("memcheck", "cuda"), commands.pytest("suite")]
-    assert [command.run(float("inf"), tmp_path)["skipped"] for command in lacking] == [
-        "nvcc is not on the PATH",
-        "compute-sanitizer is not on the PATH",
-        "hypothesis is not installed",
-    ]
+def test_a_command_is_logged_with_its_outcome_and_stopped_with_its_children(tmp_path):
+    commands = {"echo fine": 60, "echo broken; exit 3": 60, "sleep 600 & sleep 600": 0.2}
+    passed = [gpu_report.run_command(command, seconds, tmp_path / "log") for command, seconds in commands.items()]
+    assert passed == [True, False, False]
+    outcomes = [entry.splitlines()[1:] for entry in (tmp_path / "log").read_text().strip().split("\n\n")]
+    assert outcomes == [["fine", "passed"], ["broken", "FAILED with status 3"], ["CUT SHORT"]]
 
 
-def test_a_rehearsal_fills_the_tables(tmp_path):
-    words = [sys.executable, "-m", "bench.gpu_report", "--rehearse", "--out", tmp_path, "headline", "faults", "models"]
-    done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    rows = results.read(tmp_path / "gpu.jsonl")
-    assert {row["kind"] for row in rows} == {"op", "command", "model"}
-    assert all(row["ratio"] > 0 for row in rows if row["kind"] != "command")
-    assert all(0 < row["outside_attention"] < 1 for row in rows if row["kind"] == "model")
-    report = tables.full_report(rows)
-    assert all(row["name"] in report for row in rows)
+def test_the_benchmark_commands_of_the_plan_select_cases(tmp_path):
+    stages = [stage for part in gpu_report.plan(tmp_path, rehearse=False).values() for stage in part]
+    commands = [command for stage in stages for command in stage.commands if " run " in command]
+    assert len(commands) == 3
+    for command in commands:
+        listed = subprocess.run(shlex.split(command.replace(" run ", " list ")), cwd=ROOT, capture_output=True)
+        assert listed.stdout and not listed.returncode
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize("job", [j for j in gpu_grid.REHEARSAL if j.kind == "model"][:2], ids=lambda job: job.case.name)
+def test_each_kind_of_case_is_rehearsed(job):
+    result = measure_job(job, "cpu", Effort(0, compile=False, details=False))
+    assert result.compared
+    assert not result.error
+    assert not [reason for reason in result.left_out.values() if "failed" in reason]

@@ -1,38 +1,41 @@
 """The grid, its runner, its raw results and what is generated from them."""
 
-import sys
-import time
-from dataclasses import asdict
+import shutil
 
 import pytest
 
-from bench import grid, limits, results
-from bench.commands import Command
-from bench.jobs import Job, Options, kronecker, masked, over_time
-from bench.real_masks import problem_for
-from bench.report import ORDER_FILE, write_docs
-from bench.runner import measure_job, run_jobs
-from bench.targets import targets_of
+from bench import gpu_grid, grid, results, targets
+from bench.compare import compare
+from bench.jobs import ROOT, Job, drop_in, kronecker, masked, over_time
+from bench.kinds.op import problem_for
+from bench.report import CHART, GRID_PAGE, ORDER_FILE, PAGE, write_docs
+from bench.runner import run_jobs
 from tests.benchmarks import faulty_jobs
-from weaver.benchmarks.case import DTYPES, OPS
+from weaver.benchmarks.case import DTYPES, OPS, Effort
+from weaver.benchmarks.result import Contender, Result
 from weaver_kernels import SCORES
 
+GENERATED = ("README.md", PAGE, GRID_PAGE, ORDER_FILE)
 
-def made_up_row(case, ratio, *, ms=10.0, device="cpu", **rest):
+
+def made_up(case, ratio, *, ms=10.0, eager_ms=None, pairs=None):
     contenders = {
-        "weaver cpu": {"side": "ours", "ms": ms, "peak_mb": 1.0},
-        "eager": {"side": "peer", "ms": ratio * ms, "peak_mb": 5.0},
+        "weaver cpu": Contender("ours", ms, 0.0, 3, eager_ms=eager_ms, peak_mb=1.0),
+        "eager": Contender("peer", ratio * ms, 0.0, 3, eager_ms=eager_ms, peak_mb=5.0),
     }
-    return {
-        **{"name": case.name, "kind": "op", "group": "headline", "case": asdict(case), "pairs": case.nodes**2},
-        **{"contenders": contenders, "left_out": {}, "ours": "weaver cpu", "peer": "eager", "ratio": ratio},
-        **{"share": {"gemm": 0.5, "copy": 0.1}, "ceiling": {"gflops": 100, "gb_per_s": 10}, "date": "2000-01-01"},
-        "machine": {"device": device, "hardware": "an abacus", "versions": {"torch": "0"}},
-    } | rest
+    return Result(case.name, "an abacus", contenders, pairs=pairs or case.nodes**2, share={"gemm": 0.6, "copy": 0.1})
+
+
+@pytest.fixture
+def pages(tmp_path):
+    for page in GENERATED:
+        (tmp_path / page).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / page, tmp_path / page)
+    return tmp_path
 
 
 def test_the_grid_covers_every_op_score_dtype_and_size_once():
-    names = [job.name for job in grid.GRID]
+    names = [job.case.name for job in grid.GRID]
     assert len(set(names)) == len(names)
     cases = [job.case for job in grid.GRID if job.kind == "op"]
     assert {case.op for case in cases} == set(OPS)
@@ -52,23 +55,28 @@ def test_cases_are_selected_by_group_or_name():
 
 def test_a_failing_case_costs_no_other():
     jobs = [Job("op", kronecker(5, 1), group) for group in ("raises", "fine", "dies", "fine", "lacks", "fine")]
-    rows = list(run_jobs(jobs, Options(), case_seconds=600, measure=faulty_jobs.measure))
-    assert [row.get("error") or row.get("skipped") for row in rows] == [
-        *("ValueError: first line", None),
-        *("the process ended with status -9", None),
-        *("no data", None),
+    found = [result for _, result in run_jobs(jobs, "cpu", Effort(), 600, faulty_jobs.measure)]
+    assert [result.error or result.skipped for result in found] == [
+        *("ValueError: first line second line", ""),
+        *("its process died, or took over 600 s", ""),
+        *("no data", ""),
     ]
-    assert rows[1]["process"] != rows[3]["process"] == rows[5]["process"]
+    assert found[1].note != found[3].note == found[5].note  # the process
 
 
-def test_time_limits_stop_a_case_and_a_command(tmp_path):
-    jobs = [Job("op", kronecker(5, 1), group) for group in ("hangs", "fine")]
-    deadline = time.monotonic() + 0.5
-    hung, late = run_jobs(jobs, Options(), case_seconds=600, deadline=deadline, measure=faulty_jobs.measure)
-    assert "process" not in hung
-    assert late["skipped"] == "the time limit was reached"
-    forever = Command("forever", [[sys.executable, "-c", "import signal; signal.pause()"]])
-    assert forever.run(time.monotonic() + 0.5, tmp_path)["error"] == "stopped at the time limit"
+def test_a_case_that_hangs_is_stopped():
+    ((_, result),) = run_jobs([Job("op", kronecker(5, 1), "hangs")], "cpu", Effort(), 0.1, faulty_jobs.measure)
+    assert "took over" in result.error
+
+
+def test_another_checkout_is_timed_on_its_own_kernels(tmp_path, capsys):
+    shutil.copytree(ROOT / "kernels" / "weaver_kernels", tmp_path / "kernels" / "weaver_kernels")
+    with (tmp_path / "kernels" / "weaver_kernels" / "__init__.py").open("a") as file:
+        file.write("\ndel masked_attention\n")
+    compare([Job("op", case, "") for case in (kronecker(5, 1), masked(5, 1, "k2"))], tmp_path, seconds=0)
+    _, timed, lacking = capsys.readouterr().out.splitlines()
+    assert float(timed.split()[-1].removesuffix("x")) > 0
+    assert "no attribute 'masked_attention'" in lacking
 
 
 def test_a_rerun_replaces_its_row_but_a_skip_does_not(tmp_path):
@@ -79,66 +87,51 @@ def test_a_rerun_replaces_its_row_but_a_skip_does_not(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("row", "expected"),
+    ("case", "ratio", "details", "expected"),
     [
-        (made_up_row(kronecker(207, 1), 2.4), {"2.5x": False}),
-        (made_up_row(kronecker(3834, 1), 3.1), {"3x": True, "75% of GEMM": False}),
-        (made_up_row(kronecker(207, 1, dtype="bfloat16"), 2.1), {"2x": True}),
-        (
-            made_up_row(kronecker(1396, 1, dtype="bfloat16"), 1, device="cuda"),
-            {"2x": False, "35% of the roofline": True},
-        ),
-        (made_up_row(masked(170, 1, "k10"), 5, pairs=1700), {"4x": True}),
-        (made_up_row(masked(883, 1, "k10"), 5, pairs=8830), {"8x": False}),
-        (made_up_row(masked(170, 1, "42pct"), 1.4, pairs=170 * 72), {"1.5x": False}),
-        (made_up_row(over_time(170, 1), 3), {"3x": True}),
-        (made_up_row(kronecker(20, 1), 0.5, ms=0.09), {"0.9x": True}),
-        (made_up_row(kronecker(20, 1), 0.5, ms=0.11), {"0.9x": False}),
+        (kronecker(207, 1), 1.2, {}, [(0.5, True)]),
+        (kronecker(3834, 1), 3.1, {}, [(0.75, False)]),
+        (kronecker(883, 1), 2.5, {"eager_ms": 20}, [(2, False), (2, True), (0.35, True)]),
+        (masked(170, 1, "k10"), 5, {"pairs": 1700}, [(4, True)]),
+        (masked(883, 1, "k10"), 5, {"pairs": 8830}, [(8, False)]),
+        (masked(883, 1, "k10", bias=True), 5, {"pairs": 8830}, [(4, True)]),
+        (masked(4800, 1, "k8", graphs=16), 1.6, {"pairs": 38_400}, [(1.5, True)]),
+        (masked(170, 1, "42pct"), 1.4, {"pairs": 170 * 72}, [(1.5, False)]),
+        (over_time(170, 1, causal=True, dropout=0.1), 3, {}, [(3, True)]),
+        (kronecker(20, 1), 0.5, {"ms": 0.09}, []),
+        (kronecker(20, 1), 0.5, {"ms": 0.11}, [(0.9, False)]),
+        (drop_in("sdpa", 4, 1, 1, 8), 0.94, {"ms": 0.01}, [(0.95, False)]),
     ],
 )
-def test_targets(row, expected):
-    assert dict(targets_of(row)) == expected
+def test_targets(case, ratio, details, expected):
+    job = Job("op" if case.op in OPS else "drop_in", case, "")
+    assert [(aim.wanted, aim.met) for aim in targets.of(job, made_up(case, ratio, **details))] == expected
 
 
-def test_the_docs_show_losses_and_failures_and_keep_their_own_text(tmp_path):
-    def marked(*names):
-        return "".join(f"before\n# <generated {name}>\nstale\n# </generated {name}>\nafter\n" for name in names)
+def test_the_docs_hold_the_recorded_figures(pages):
+    write_docs(results.FOLDER / "cpu.jsonl", results.FOLDER / "gpu.jsonl", pages)
+    for page in GENERATED:
+        assert (pages / page).read_text(encoding="utf-8") == (ROOT / page).read_text(encoding="utf-8")
 
-    files = {"docs/performance.md": marked("cpu", "gpu"), "README.md": marked("headline"), ORDER_FILE: marked("order")}
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    failed = {"name": "lost", "kind": "op", "group": "masked", "error": "a | b"}
-    rows = [made_up_row(kronecker(207, 1), 0.8), made_up_row(kronecker(883, 1), 5), failed]
-    write_docs(rows, [], tmp_path)
-    performance, readme, order = ((tmp_path / name).read_text() for name in files)
-    for text in (
-        "0.800x",
-        "**2.5x missed**",
-        "1 of 2 operator cases",
-        "geometric mean of 2.00x",
-        "an abacus",
-        r"a \| b",
-    ):
-        assert text in performance
-    assert "Nothing has been measured on a GPU." in performance
-    assert "stale" not in performance + readme + order
-    assert performance.count("before") == performance.count("after") == 2
-    assert "| Kronecker-Tanimoto attention, 883 nodes, float32 | 10.0 | 50.0 (eager) | 5.00x |" in readme
-    assert (tmp_path / "docs" / "performance.png").exists()
 
-    on_gpu = made_up_row(over_time(170, 1), 2, device="cuda")
+def test_the_docs_show_losses_and_failures_and_the_targets_are_only_printed(pages, capsys):
+    loss, win, on_gpu = kronecker(207, 32), kronecker(883, 8), made_up(over_time(170, 16), 2, eager_ms=4.0)
+    for result in (made_up(loss, 0.8), made_up(win, 5), Result(kronecker(20, 1).name, error="it broke")):
+        results.store(pages / "cpu.jsonl", result.to_json())
     for name, eager_ms in (("triton", 3.0), ("cuda", 2.0)):
-        on_gpu["contenders"][f"weaver {name}"] = {"side": "ours", "ms": 1.0, "eager_ms": eager_ms}
-    write_docs(rows, [on_gpu], tmp_path)
-    assert '("masked_attention", "softmax", False, "float32", 19, 12, "cuda"),' in (tmp_path / ORDER_FILE).read_text()
+        on_gpu.contenders[f"weaver {name}"] = Contender("ours", 1.0, 0.0, 3, eager_ms=eager_ms)
+    assert on_gpu.name in {job.case.name for job in gpu_grid.GRID}
+    results.store(pages / "gpu.jsonl", on_gpu.to_json())
 
-
-@pytest.mark.parametrize("case", [kronecker(9, 1, heads=2), masked(9, 1, "k3"), over_time(3, 2)], ids=lambda c: c.op)
-def test_a_layer_gives_the_same_results_on_its_peers(case):
-    row = measure_job(Job("layer", case, "layers"), Options(seconds=0, compile=False))
-    assert "eager" in row["contenders"]
-    assert set(row["left_out"].values()) == {"it was not asked for"}
+    write_docs(pages / "cpu.jsonl", pages / "gpu.jsonl", pages)
+    readme, page, grid_page, order = ((pages / name).read_text(encoding="utf-8") for name in GENERATED)
+    assert "| Kronecker attention, 883 nodes | 5.00x | 5.00x | 5.0x |" in readme
+    assert page.count("0.80x | 0.80x") == 2  # among the headline cases, and where we do not win
+    assert "geometric mean is 2.00x" in page
+    assert all(text in grid_page for text in ("an abacus", "it broke", "| 1.00 / 1.00 |"))
+    assert '("masked_attention", "softmax", False, "float32", 19, 12, "cuda"),' in order
+    assert (pages / CHART).exists()
+    assert f"{win.name:<56}MISSED: share of the GEMM rate is 0.6" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -146,16 +139,3 @@ def test_a_layer_gives_the_same_results_on_its_peers(case):
 )
 def test_real_masks_have_their_known_density(shared_data, name, nodes, neighbors):
     assert problem_for(masked(nodes, 1, name, steps=1), "cpu").pairs / nodes == pytest.approx(neighbors, abs=1)
-
-
-@pytest.mark.parametrize("case", [kronecker(9, 1, heads=2), masked(9, 1, "k3"), over_time(3, 2)], ids=lambda c: c.op)
-def test_limits_are_timed_beside_weaver(case):
-    row = measure_job(Job("limit", case, "limits"), Options(seconds=0))
-    assert set(row["limits"]) == {"weaver", "traffic", "products"}
-
-
-def test_only_missed_targets_are_set_against_their_limits():
-    missed, met = made_up_row(kronecker(207, 1), 2), made_up_row(kronecker(325, 1), 3)
-    times = {name: {"ms": ms} for name, ms in (("weaver", 20), ("products", 18), ("traffic", 1))}
-    lines = limits.report([missed, met, {"name": f"limit-{missed['name']}", "kind": "limit", "limits": times}])
-    assert lines.splitlines()[2:] == [f"| `{missed['name']}` | 80% | 50% | 90% | 5% |"]

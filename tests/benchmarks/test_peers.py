@@ -2,19 +2,20 @@
 
 import importlib.util
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
 
 from weaver.benchmarks import formulations, machine
-from weaver.benchmarks.case import Case
-from weaver.benchmarks.contest import OURS, PEER, Contest
+from weaver.benchmarks.case import Case, Effort
+from weaver.benchmarks.contest import Contest
 from weaver.benchmarks.masks import nearest_neighbors, synthetic_mask
-from weaver.benchmarks.measure import Effort, measure
+from weaver.benchmarks.measure import measure
 from weaver.benchmarks.peers import peers_for
 from weaver.benchmarks.problem import Problem, WrongResult
-from weaver_kernels import SCORES, SpatialMask
-from weaver_kernels.backends import cpu
+from weaver.benchmarks.result import OURS
+from weaver_kernels import SCORES, SpatialMask, backend_for, tanimoto_scores
 
 SMALL = {"nodes": 13, "batch": 2, "steps": 3, "heads": 2, "width": 5}
 CASES = [
@@ -43,39 +44,41 @@ def test_every_formulation_gives_the_reference_output_and_gradients(case):
         torch.testing.assert_close(problem.passes(peer.build())(), expected, rtol=1e-4, atol=1e-5, msg=peer.name)
 
 
-def test_padding_heads_for_sdpa_changes_nothing():
-    problem = Problem(Case("masked_attention", mask="k4", **SMALL))
-    padded = problem.passes(formulations.sdpa_attention(problem.mask.to_dense(), pad_to=8))
-    torch.testing.assert_close(padded(), problem.ours("reference")())
-
-
 def test_a_peer_that_computes_something_else_fails_the_case():
     problem = Problem(Case("masked_attention", mask="k4", **SMALL))
-    contest = Contest(problem.device, problem.dtype)
+    contest = Contest("", problem.device, problem.dtype, EAGER)
     contest.enter("weaver", OURS, problem.ours("torch"))
     transposed = formulations.sdpa_attention(problem.mask.to_dense().T)
     with pytest.raises(WrongResult, match="transposed"):
-        contest.try_peer("transposed", PEER, lambda: problem.passes(transposed))
+        contest.try_peer("transposed", lambda: problem.passes(transposed))
 
 
 def test_a_peer_that_cannot_run_is_left_out_with_the_reason():
-    contest = Contest(torch.device("cpu"), torch.float32)
-    contest.try_peer("broken", PEER, lambda: 1 / 0)
-    assert contest.left_out == {"broken": "it failed: ZeroDivisionError: division by zero"}
-    assert not contest.runs
+    contest = Contest("", torch.device("cpu"), torch.float32, EAGER)
+    contest.try_peer("broken", lambda: 1 / 0)
+    assert contest.result.left_out == {"broken": "it failed: ZeroDivisionError: division by zero"}
+    assert not contest.entries
 
 
-def test_a_wrong_kernel_is_not_timed(monkeypatch):
-    monkeypatch.setattr(cpu, "scores_backward", lambda call, d_out, d_q, d_k: (d_q.zero_(), d_k.zero_()))
+@pytest.fixture
+def wrong_on_cpu():
+    def scores(q, k):
+        return tanimoto_scores(q, k) * (1.01 if backend_for("cpu", torch.float32) == "cpu" else 1)
+
+    with mock.patch("weaver_kernels.tanimoto_scores", scores):
+        yield Problem(Case("tanimoto_scores", **SMALL))
+
+
+def test_a_wrong_kernel_is_not_timed(wrong_on_cpu):
     with pytest.raises(WrongResult, match="d_q"):
-        measure(Problem(Case("tanimoto_scores", **SMALL)), EAGER)
+        measure(wrong_on_cpu, EAGER)
 
 
-def test_a_fault_in_one_backend_is_recorded_beside_the_figures_of_the_other(monkeypatch):
-    monkeypatch.setattr(cpu, "scores_forward", lambda call, out: out.zero_())
-    row = measure(Problem(Case("tanimoto_scores", **SMALL)), replace(EAGER, backends=("cpu", "torch")))
-    assert row["error"].startswith("cpu: WrongResult")
-    assert set(row["contenders"]) == {"weaver torch", "eager"}
+def test_a_fault_in_one_backend_is_recorded_beside_the_figures_of_the_other(wrong_on_cpu):
+    result = measure(wrong_on_cpu, EAGER, ["cpu", "cuda", "torch"])
+    assert result.error.startswith("cpu: WrongResult")
+    assert "weaver cuda" in result.left_out
+    assert set(result.contenders) == {"weaver torch", "eager"}
 
 
 def test_peers_that_cannot_fit_or_win_are_left_out(monkeypatch):
@@ -109,6 +112,12 @@ def test_synthetic_masks_are_nearest_neighbours():
     assert torch.equal(synthetic_mask("k4", 3000).to_edge_index(), nearest.to_edge_index())
     assert synthetic_mask("40pct", 50).num_edges == 50 * 20
     assert nearest_neighbors(points[:3], 10).num_edges == 9
+
+
+def test_a_batch_of_graphs_has_no_edge_between_them():
+    ends = torch.linspace(100, 500, 16).cumsum(0).round()
+    sources, targets = torch.bucketize(synthetic_mask("k8", 4800, 16).to_edge_index(), ends, right=True)
+    assert torch.equal(sources, targets)
 
 
 def test_flops_are_the_kernels_matrix_products():

@@ -9,7 +9,6 @@ import torch
 from weaver.benchmarks.case import Case
 from weaver.benchmarks.problem import Problem
 from weaver_kernels import use_backend
-from weaver_kernels.backends import refusal
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -28,8 +27,12 @@ every_backend = pytest.mark.parametrize("backend", ["triton", "cuda"])
 
 def served(case, backend, device="cuda"):
     problem = Problem(case, device)
-    if reason := refusal(backend, problem.need):
-        pytest.skip(f"{backend}: {reason}")
+    try:
+        problem.ours(backend)()
+    except RuntimeError as error:
+        if "backend cannot run" not in str(error):
+            raise
+        pytest.skip(str(error))
     return problem
 
 

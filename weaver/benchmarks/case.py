@@ -1,4 +1,4 @@
-"""One operator at one shape: its name, and the least work that it needs. Imports no torch."""
+"""What to measure and how thoroughly. Imports no torch."""
 
 from dataclasses import dataclass
 
@@ -26,15 +26,27 @@ class Case:
     score: str = "tanimoto"  # for `kronecker_attention`
     mask: str | None = None  # "k10": each node's 10 nearest; "40pct": that share of the pairs; or a real mask's name
     backward: bool = True
+    bias: bool = False  # learned: one for each pair and head
+    present: bool = False  # the last nodes of each batch item are padding
+    causal: bool = False
+    dropout: float = 0.0
+    weights: bool = False  # they are returned too
+    graphs: int = 1  # if more, the nodes are a batch of graphs, and every call builds its mask from an edge list
+
+    @property
+    def additions(self) -> list[str]:
+        named = [name for name in ("bias", "present", "causal", "dropout", "weights") if getattr(self, name)]
+        return named + ["rebuilt"] * (self.graphs > 1)
 
     @property
     def name(self) -> str:
         steps = "" if self.op == "tanimoto_scores" else f"p{self.steps}"
         parts = (
-            OPS[self.op],
+            OPS.get(self.op, self.op),
             self.score if self.op == "kronecker_attention" else None,
             f"n{self.nodes}",
             self.mask,
+            *self.additions,
             f"b{self.batch}{steps}h{self.heads}d{self.width}",
             DTYPES[self.dtype],
             None if self.backward else "forward",
@@ -42,16 +54,15 @@ class Case:
         return "-".join(filter(None, parts))
 
     @property
-    def kernel(self) -> tuple[str, str, bool]:
-        """The public operator that runs it, its score rule, and whether it has a mask."""
-        op = "masked_attention" if self.op == "attention_over_time" else self.op
-        score = {"masked_attention": "softmax", "tanimoto_scores": "tanimoto"}.get(op, self.score)
-        return op, score, self.mask is not None
+    def function(self) -> str:
+        """The public operator that runs it."""
+        return "masked_attention" if self.op == "attention_over_time" else self.op
 
     @property
     def linear(self) -> bool:
         """Whether associativity spares the N x N matrix."""
-        return self.op == "kronecker_attention" and self.score in ("dot", "cosine") and self.mask is None
+        unmasked = self.mask is None and not self.bias
+        return self.op == "kronecker_attention" and self.score in ("dot", "cosine") and unmasked
 
     @property
     def value_elements(self) -> int:
@@ -73,3 +84,12 @@ class Case:
             scoring = 0 if self.op == "kronecker_matmul" else pairs * self.width
             applying += pairs * columns
         return 2 * self.batch * self.heads * (4 * scoring + 3 * applying if self.backward else scoring + applying)
+
+
+@dataclass(frozen=True)
+class Effort:
+    seconds: float = 1.5  # of timing; more where three rounds take longer
+    compile: bool = True
+    without: tuple[str, ...] = ("KeOps",)  # peers to leave out; KeOps compiles six modules for every new width
+    details: bool = True  # peak memory, the times on oneDNN and the share of the ceiling
+    warm: bool = False  # only fill the compilers' caches

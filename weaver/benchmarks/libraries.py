@@ -5,24 +5,29 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from weaver.benchmarks.formulations import EPS, Spatial, edge_scores, on_nodes_first
-from weaver_kernels import SpatialMask
+from weaver.benchmarks.formulations import EPS, Graph, Spatial, edge_scores, on_nodes_first
 
 
-def message_passing(score: str, mask: SpatialMask) -> Callable[..., Tensor]:
+def message_passing(score: str, graph: Graph) -> Callable[..., Tensor]:
+    """With softmax, this is the attention of `TransformerConv`."""
+    return on_nodes_first(functools.partial(_layer(score), graph.edge_index), score)
+
+
+@functools.cache
+def _layer(score: str) -> Callable[..., Tensor]:
     from torch_geometric.nn import MessagePassing
     from torch_geometric.utils import softmax
 
     class Attention(MessagePassing):
-        def forward(self, edge_index: Tensor, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            return self.propagate(edge_index, q=q, k=k, v=v)
+        def forward(self, edge_index: Tensor, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Tensor:
+            return self.propagate(edge_index, q=q, k=k, v=v, bias=bias)
 
-        def message(self, q_i: Tensor, k_j: Tensor, v_j: Tensor, index: Tensor, size_i: int) -> Tensor:
+        def message(self, q_i: Tensor, k_j: Tensor, v_j: Tensor, bias: Tensor, index: Tensor, size_i: int) -> Tensor:
             weights = edge_scores(q_i, k_j, score)
+            weights = weights if bias is None else weights + bias[:, None, None, :, None]
             return (softmax(weights, index, num_nodes=size_i) if score == "softmax" else weights) * v_j
 
-    layer: MessagePassing = Attention(aggr="add", node_dim=0)
-    return on_nodes_first(functools.partial(layer, mask.to_edge_index()), score)
+    return Attention(aggr="add", node_dim=0)
 
 
 def keops_spatial() -> Spatial:

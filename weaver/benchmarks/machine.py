@@ -2,39 +2,31 @@
 
 import contextlib
 import functools
-import importlib.metadata
-import os
 import platform
-import re
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import psutil
 import torch
 
 from weaver.benchmarks.timing import seconds_per_call
 from weaver.machine import has_bfloat16
-from weaver_kernels.backends import cpu
 
 
-class Ceiling(NamedTuple):
-    flops: float  # per second, of the best large matrix product
-    bytes: float  # per second, read plus written, of a large copy
+def describe(device: torch.device) -> str:
+    on_cpu = f"{processor()}, {torch.get_num_threads()} threads"
+    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else on_cpu
+    return f"{hardware}, torch {torch.__version__}"
 
 
-def describe(device: torch.device) -> dict[str, Any]:
-    versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
-    for package in ("triton",) * (device.type == "cuda") + ("torch-geometric", "pykeops"):
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[package] = importlib.metadata.version(package)
-    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{processor()}, {cpu.describe()}"
-    return {"device": device.type, "hardware": hardware, "versions": versions}
+def processor() -> str:
+    return torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
 
 
 def memory_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return psutil.virtual_memory().total
 
 
 def multiplies(dtype: torch.dtype, device: torch.device) -> bool:
@@ -43,7 +35,7 @@ def multiplies(dtype: torch.dtype, device: torch.device) -> bool:
         return True
     if dtype == torch.bfloat16:
         return has_bfloat16(device)
-    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_fp16_supported()
+    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_fp16", "fp16_arith"))
 
 
 def can_switch_to_onednn(dtype: torch.dtype, device: torch.device) -> bool:
@@ -51,7 +43,8 @@ def can_switch_to_onednn(dtype: torch.dtype, device: torch.device) -> bool:
     if device.type != "cpu" or not torch.backends.mkldnn.is_available():
         return False
     in_float32 = dtype == torch.float32 or not multiplies(dtype, device)
-    return in_float32 and torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
+    has = torch.cpu.get_capabilities().get
+    return in_float32 and bool(has("avx512_bf16")) and not has("amx_tile")
 
 
 @contextlib.contextmanager
@@ -69,7 +62,8 @@ def onednn_matmul() -> Iterator[None]:
 
 
 @functools.cache
-def ceiling(dtype: torch.dtype, device: torch.device) -> Ceiling:
+def gemm_rate(dtype: torch.dtype, device: torch.device) -> float:
+    """FLOP per second, of the best large matrix product."""
     size = 8192 if device.type == "cuda" else 1536
     dtype = dtype if multiplies(dtype, device) else torch.float32
     a, b = torch.randn(2, size, size, device=device).to(dtype)
@@ -77,20 +71,17 @@ def ceiling(dtype: torch.dtype, device: torch.device) -> Ceiling:
     if can_switch_to_onednn(dtype, device):
         with onednn_matmul():
             seconds = min(seconds, _best(lambda: a @ b, device))
-    return Ceiling(2 * size**3 / seconds, _copy_rate(device))
+    if device.type == "cuda" and dtype == torch.float32:  # three float16 products give float32's accuracy
+        return max(2 * size**3 / seconds, gemm_rate(torch.float16, device) / 3)
+    return 2 * size**3 / seconds
 
 
 @functools.cache
-def _copy_rate(device: torch.device) -> float:
+def copy_rate(device: torch.device) -> float:
+    """Bytes per second, read plus written, of a large copy."""
     source, target = torch.ones(2, 2**28 if device.type == "cuda" else 2**26, device=device)
     return 2 * source.nbytes / _best(lambda: target.copy_(source), device)
 
 
 def _best(call: Callable[[], object], device: torch.device) -> float:
     return min(seconds_per_call(call, device) for _ in range(8))
-
-
-def processor() -> str:
-    path = Path("/proc/cpuinfo")
-    fields = dict(re.findall(r"^(model name|cpu family)\s*: (.+)$", path.read_text() if path.exists() else "", re.M))
-    return f"{fields['model name']} (family {fields['cpu family']})" if len(fields) == 2 else platform.machine()

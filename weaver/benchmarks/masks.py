@@ -13,13 +13,18 @@ _ROWS_AT_ONCE = 512
 
 
 @functools.lru_cache(maxsize=2)
-def synthetic_mask(name: str, nodes: int) -> SpatialMask:
-    """ "k10" or "40pct": the nearest of random points in a square. It is asymmetric, and numbered in no order."""
+def synthetic_mask(name: str, nodes: int, graphs: int = 1) -> SpatialMask:
+    """ "k10" or "40pct": the nearest of random points in a square. It is asymmetric, and numbered in no order.
+
+    Several graphs have a square each, and the largest has five times the nodes of the smallest.
+    """
     match = re.fullmatch(r"k(\d+)|(\d+)pct", name)
     if match is None:
         raise ValueError(f"a synthetic mask is named like k10 or 40pct, not {name!r}")
     count = int(match[1]) if match[1] else round(nodes * int(match[2]) / 100)
     points = torch.rand(nodes, 2, generator=torch.Generator().manual_seed(0))
+    shares = torch.linspace(1, 5, graphs).cumsum(0)
+    points[:, 0] += 3 * torch.bucketize(torch.arange(nodes), (nodes * shares / shares[-1]).round(), right=True)
     # Nodes further apart than this in the order from left to right are almost never neighbours.
     reach = count + 3 * math.isqrt(count * nodes)
     return nearest_neighbors(points, count, reach)

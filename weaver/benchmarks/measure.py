@@ -1,93 +1,74 @@
-"""Checking and timing one case, into one JSON-ready row."""
+"""Checking and timing one operator case."""
 
 import functools
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
 from weaver.benchmarks import machine
-from weaver.benchmarks.contest import ONEDNN, OURS, PEER, Contest, one_line
-from weaver.benchmarks.peers import Peer, peers_for
-from weaver.benchmarks.problem import Problem, Run
+from weaver.benchmarks.case import Case, Effort
+from weaver.benchmarks.contest import Contest
+from weaver.benchmarks.peers import peers_for
+from weaver.benchmarks.problem import Problem
+from weaver.benchmarks.result import OURS, PEER, Result, figure, one_line
 from weaver.errors import InputError
-from weaver.machine import keep_allocator_warm
-from weaver_kernels import backends
+from weaver_kernels import backend_for
 
 
-@dataclass(frozen=True)
-class Effort:
-    seconds: float = 2.0  # of timing; more where three rounds take longer
-    compile: bool = True
-    without: tuple[str, ...] = ("KeOps",)  # peers to leave out; KeOps compiles six modules for every new width
-    details: bool = True  # peak memory, the oneDNN peer and the share of the ceiling
-    backends: tuple[str, ...] | None = None  # Weaver's; by default every kernel backend that serves the case
+def measure(problem: Problem, effort: Effort, backends: Sequence[str] = ()) -> Result:
+    """By default on every kernel backend of the device that serves the case."""
+    case, device = problem.case, problem.device
+    if case.dropout:  # the peers draw other random numbers, so they are compared without
+        _entered(Problem(replace(case, dropout=0.0), device, problem.mask), Effort(compile=False), backends)
+    result = _entered(problem, effort, backends).decide()
+    result.pairs = problem.pairs
+    if result.contenders and effort.details:
+        seconds = result.best(OURS).ms / 1e3
+        result.share = {
+            "gemm": case.flops(problem.pairs) / seconds / machine.gemm_rate(problem.dtype, device),
+            "copy": problem.bytes_moved / seconds / machine.copy_rate(device),
+        }
+    return result
 
 
-def measure(problem: Problem, effort: Effort) -> dict[str, Any]:
-    keep_allocator_warm()
-    if effort.compile:
-        torch.compiler.reset()  # earlier cases must not use up a function's recompilations
-    case, contest = problem.case, Contest(problem.device, problem.dtype)
-    faults: dict[str, Exception] = {}
-    for backend in effort.backends or serving_backends(problem, contest.left_out):
-        try:
-            checked = problem.check(backend)
-            contest.enter(f"weaver {backend}", OURS, problem.ours(backend))
-        except Exception as error:  # a fault in one GPU backend must not cost the other's figures
-            faults[backend] = error
-    if not contest.runs:
-        raise next(iter(faults.values()))
-    _enter_peers(contest, problem, peers_for(problem), effort)
-
-    row = {"name": case.name, "kind": "op", "case": asdict(case), "pairs": problem.pairs, "checked": checked}
-    row |= contest.decide(effort.seconds, memory=effort.details)
-    if faults:
-        row["error"] = "; ".join(f"{backend}: {one_line(error)}" for backend, error in faults.items())
-    if effort.details:
-        row |= against_ceiling(problem, row["contenders"][row[OURS]]["ms"] / 1e3)  # type: ignore[index]
-    return row | {"machine": machine.describe(problem.device)}
+def quick_speedup(device: torch.device | str = "cpu", *, nodes: int = 325, seconds: float = 1.0) -> str:
+    """A sentence on the backend that `auto` takes, against eager PyTorch. Compiling the peer would take too long."""
+    on_gpu = torch.device(device).type == "cuda"
+    case = Case("kronecker_attention", nodes, batch=32 if on_gpu else 4, dtype="bfloat16" if on_gpu else "float32")
+    problem = Problem(case, device)
+    backend = backend_for(device, problem.dtype, nodes)
+    result = measure(problem, Effort(seconds, compile=False, details=False), [backend])
+    return (
+        f"Kronecker-Tanimoto attention at {nodes} sensors, {case.dtype}, forward and backward: "
+        f"{figure(result.best(OURS).ms)} ms on the {backend} backend, {result.ratio():.1f}x the speed of "
+        f"{result.fastest(PEER)} PyTorch ({figure(result.best(PEER).ms)} ms)"
+    )
 
 
-def warm(problem: Problem, effort: Effort) -> dict[str, str]:
-    """Fills the compilers' caches for a later `measure`. Returns the peers left out, with the reasons."""
-    torch.compiler.reset()
-    contest = Contest(problem.device, problem.dtype)
-    _enter_peers(contest, problem, [p for p in peers_for(problem) if p.compiled or p.name == "KeOps"], effort)
-    return contest.left_out
-
-
-def peer_run(peer: Peer, problem: Problem) -> Run:
-    return problem.passes(peer.function(problem))
-
-
-def serving_backends(problem: Problem, refusals: dict[str, str]) -> list[str]:
-    """The kernel backends that can run the problem; the device's others go into `refusals`, with their reasons."""
+def _entered(problem: Problem, effort: Effort, backends: Sequence[str]) -> Contest:
     case = problem.case
-    if case.linear or case.op == "kronecker_matmul":
-        return ["auto"]  # a composition of torch operators on every backend
-    names = ("triton", "cuda") if problem.device.type == "cuda" else ("cpu",)
-    reasons = {name: backends.refusal(name, problem.need) for name in names}
-    refusals |= {f"weaver {name}": reason for name, reason in reasons.items() if reason}
-    if all(reasons.values()):
-        raise InputError("; ".join(f"the {name} backend cannot run this: {why}" for name, why in reasons.items()))
-    return [name for name, reason in reasons.items() if reason is None]
-
-
-def _enter_peers(contest: Contest, problem: Problem, peers: list[Peer], effort: Effort) -> None:
-    for peer in peers:
-        unwanted = peer.name in effort.without or (peer.compiled and not effort.compile)
-        if peer.left_out or unwanted:
-            contest.left_out[peer.name] = peer.left_out or "it was not asked for"
+    contest = Contest(case.name, problem.device, problem.dtype, effort, random=bool(case.dropout))
+    composed = case.op == "kronecker_matmul"  # of torch's operators, on every backend
+    backends = backends or (["auto"] if composed else ["triton", "cuda"] if problem.device.type == "cuda" else ["cpu"])
+    faults: dict[str, Exception] = {}
+    for backend in backends:
+        try:
+            problem.check(backend)
+            contest.enter(f"weaver {backend}", OURS, problem.ours(backend), matmul=composed or case.linear)
+        except Exception as error:  # a fault in one GPU backend must not cost the other's figures
+            if "backend cannot run" in str(error):
+                contest.result.left_out[f"weaver {backend}"] = str(error)
+            else:
+                faults[backend] = error
+    if not contest.entries:
+        raise next(iter(faults.values()), InputError("; ".join(contest.result.left_out.values())))
+    contest.result.error = "; ".join(f"{backend}: {one_line(error)}" for backend, error in faults.items())
+    for peer in peers_for(problem):
+        if peer.left_out:
+            contest.result.left_out[peer.name] = peer.left_out
         else:
-            contest.try_peer(peer.name, PEER, functools.partial(peer_run, peer, problem))
-    on_matmul = [peer.name for peer in peers if peer.onednn and peer.name in contest.runs]
-    if on_matmul and effort.details and machine.can_switch_to_onednn(problem.dtype, problem.device):
-        name = on_matmul[-1]  # the compiled one, if it ran
-        contest.enter(f"{name}, oneDNN", ONEDNN, machine.onednn_matmul()(contest.runs[name]))
-
-
-def against_ceiling(problem: Problem, seconds: float) -> dict[str, Any]:
-    ceiling = machine.ceiling(problem.dtype, problem.device)
-    shares = {"gemm": problem.flops / ceiling.flops / seconds, "copy": problem.bytes_moved / ceiling.bytes / seconds}
-    return {"ceiling": {"gflops": ceiling.flops / 1e9, "gb_per_s": ceiling.bytes / 1e9}, "share": shares}
+            contest.try_peer(
+                peer.name, functools.partial(peer.run, problem), compiled=peer.compiled, matmul=peer.matmul
+            )
+    return contest

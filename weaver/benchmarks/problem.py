@@ -1,5 +1,6 @@
 """A case made concrete: seeded inputs on a device, the call to time, and its check against the oracle."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,13 +13,11 @@ import weaver_kernels
 from weaver.benchmarks.case import Case
 from weaver.benchmarks.masks import synthetic_mask
 from weaver_kernels import SpatialMask, verify
-from weaver_kernels.backends.interface import Need
 
 Run = Callable[[], Sequence[Tensor]]
 
 _ORACLE_PAIRS = 4_000_000  # a check keeps as many heads and steps as have about this many pairs in all
-_ORACLE_NODES = 9000  # the oracle is dense, so beyond this a smaller graph of the same kind stands in
-_STAND_IN_NODES = 2000
+_ORACLE_NODES = 2000  # the oracle is dense, so beyond this a smaller graph of the same kind stands in
 
 
 class WrongResult(AssertionError):
@@ -31,33 +30,36 @@ class Problem:
         self.case, self.device = case, torch.device(device)
         self.dtype: torch.dtype = getattr(torch, case.dtype)
         if mask is None and case.mask is not None:
-            mask = synthetic_mask(case.mask, case.nodes)
+            mask = synthetic_mask(case.mask, case.nodes, case.graphs)
         self.mask = None if mask is None else mask.to(self.device)
         self.pairs = case.nodes**2 if mask is None else mask.num_edges
+        self.length = case.steps if case.op == "attention_over_time" else case.nodes  # of the attended axis
 
-        generator = torch.Generator(self.device).manual_seed(0)
         shapes = _shapes(case)
+        if case.bias:
+            shapes["bias"] = (self.pairs, case.heads) if case.mask else (case.heads, self.length, self.length)
+        generator = torch.Generator(self.device).manual_seed(0)
         tensors = {name: torch.randn(shape, generator=generator, device=self.device) for name, shape in shapes.items()}
         tensors = {name: x.to(self.dtype) for name, x in tensors.items()}
         if case.op == "attention_over_time":
-            tensors = {name: x.transpose(1, 2) for name, x in tensors.items()}
+            tensors = {name: x if name == "bias" else x.transpose(1, 2) for name, x in tensors.items()}
         self.d_out = tensors.pop("d_out")
         self.inputs = {name: x.requires_grad_(case.backward) for name, x in tensors.items()}
+        self.op = getattr(weaver_kernels, case.function)
+        self.options = self._options()
 
-        self.op = getattr(weaver_kernels, case.kernel[0])
-        self.options: dict[str, Any] = {} if self.mask is None else {"mask": self.mask}
+    def _options(self) -> dict[str, Any]:
+        case = self.case
+        options = {"mask": self.mask, "causal": case.causal, "dropout": case.dropout, "return_weights": case.weights}
+        options = {name: value for name, value in options.items() if value}
         if case.op == "kronecker_attention":
             scale = 1.0 if case.score == "softmax" else (case.steps * self.pairs / case.nodes) ** -0.5  # as the layer's
-            self.options |= {"score": case.score, "scale": scale}
-
-    @property
-    def need(self) -> Need:
-        case = self.case
-        return Need(*case.kernel, case.width, case.width, self.dtype, self.device.type)
-
-    @property
-    def flops(self) -> int:
-        return self.case.flops(self.pairs)
+            options |= {"score": case.score, "scale": scale}
+        if case.present:
+            lengths = torch.linspace(0.8 * self.length, self.length, case.batch, device=self.device)[:, None]
+            present = torch.arange(self.length, device=self.device) < lengths
+            options["present"] = present if case.op == "kronecker_attention" else present[:, None]
+        return options
 
     @property
     def bytes_moved(self) -> int:
@@ -65,44 +67,60 @@ class Problem:
         inputs = sum(x.nbytes for x in self.inputs.values())
         return 3 * inputs + 2 * self.d_out.nbytes if self.case.backward else inputs + self.d_out.nbytes
 
+    def edge_index(self) -> Tensor:
+        """In the order of the bias; for a batch of graphs, sorted by source, as PyTorch Geometric's data sets are."""
+        assert self.mask is not None
+        edge_index = self.mask.to_edge_index()
+        return edge_index[:, edge_index[0].argsort(stable=True)] if self.case.graphs > 1 else edge_index
+
+    def function(self) -> Callable[..., Tensor]:
+        """Weaver's operator, as a function of the inputs by name."""
+        case, op, options = self.case, self.op, self.options
+        if case.graphs > 1:
+            edge_index = self.edge_index()
+            return lambda **inputs: op(
+                **inputs, **options | {"mask": SpatialMask.from_edge_index(edge_index, case.nodes)}
+            )
+        return (lambda **inputs: op(**inputs, **options)[0]) if case.weights else functools.partial(op, **options)
+
     def passes(self, function: Callable[..., Tensor]) -> Run:
-        """The call to time: `function(*inputs)` and, if the case has it, the backward pass."""
-        inputs = list(self.inputs.values())
-
-        def run() -> Sequence[Tensor]:
-            out = function(*inputs)
-            return (out.detach(), *torch.autograd.grad(out, inputs, self.d_out)) if self.case.backward else (out,)
-
-        return run
+        """The call to time: `function` of the inputs by name and, if the case has it, the backward pass."""
+        d_out = self.d_out if self.case.backward else None
+        return passes(functools.partial(function, **self.inputs), list(self.inputs.values()), d_out)
 
     def ours(self, backend: str = "auto") -> Run:
-        def call(*inputs: Tensor) -> Tensor:
-            with weaver_kernels.use_backend(backend):
-                return self.op(*inputs, **self.options)
-
-        return self.passes(call)
+        return weaver_kernels.use_backend(backend)(self.passes(self.function()))
 
     def deviations(self, backend: str) -> list[verify.Deviation]:
         return verify.deviations(self.op, self.inputs, backend, **self.options)
 
-    def check(self, backend: str) -> str:
-        """Compares output and gradients with the float64 oracle, and names the slice of the case that this took."""
+    def check(self, backend: str) -> None:
+        """Compares output and gradients with the float64 oracle, on as much of the case as that can hold."""
         part = self._part_for_oracle()
         wrong = [deviation for deviation in part.deviations(backend) if not deviation.ok]
         if wrong:
             raise WrongResult(f"{backend} differs from the oracle at {part.case.name}: {wrong}")
-        return part.case.name
 
     def _part_for_oracle(self) -> "Problem":
         case, mask = replace(self.case, batch=1, backward=True), self.mask
         if case.op == "attention_over_time":
             return Problem(replace(case, nodes=min(case.nodes, 200)), self.device)
         if case.nodes > _ORACLE_NODES:
-            case, mask = replace(case, nodes=_STAND_IN_NODES), None
+            case, mask = replace(case, nodes=_ORACLE_NODES, mask=mask and f"k{self.pairs // case.nodes}"), None
         matrices = max(_ORACLE_PAIRS // case.nodes**2, 1)
         heads = min(case.heads, matrices)
         steps = min(case.steps, matrices // heads) if case.op == "masked_attention" else case.steps
         return Problem(replace(case, heads=heads, steps=steps), self.device, mask)
+
+
+def passes(forward: Callable[[], Tensor], leaves: Sequence[Tensor], d_out: Tensor | None) -> Run:
+    """Gives the output and, if there is a `d_out`, the leaves' gradients."""
+
+    def run() -> Sequence[Tensor]:
+        out = forward()
+        return (out,) if d_out is None else (out.detach(), *torch.autograd.grad(out, leaves, d_out))
+
+    return run
 
 
 def least_bytes(case: Case) -> int:

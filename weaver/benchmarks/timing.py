@@ -5,15 +5,17 @@ import itertools
 import os
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import torch
 
+from weaver.benchmarks.result import Timing
+
 Call = Callable[[], object]
 
 _SAMPLE_SECONDS = 0.004  # a shorter call is repeated within one sample
-_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 50
+_MOST_ROUNDS = 50
 # A contender stops once it has run this long, and its best sample is this many times the best of its side.
 _FAIR_CHANCE_SECONDS, _HOPELESS = 0.3, 1.5
 
@@ -28,9 +30,9 @@ def seconds_per_call(call: Call, device: torch.device, calls: int = 1) -> float:
 
 
 def race(
-    calls: Mapping[str, Call], sides: Mapping[str, str], device: torch.device, seconds: float
-) -> dict[str, dict[str, Any]]:
-    """Each warmed-up call's median time in ms, its spread and its number of samples, from about `seconds` in all.
+    calls: Mapping[str, Call], sides: Mapping[str, Hashable], device: torch.device, seconds: float, fewest: int = 3
+) -> dict[str, Timing]:
+    """Each warmed-up call's time, from about `seconds` in all and at least the `fewest` samples.
 
     Of each side, only the best matters; so the time goes to those that could be it.
     """
@@ -44,7 +46,7 @@ def race(
         best = {side: min(min(samples[n] or [first[n]]) for n in calls if sides[n] == side) for side in sides.values()}
         tried = [name for name in running if sum(samples[name]) * repeats[name] > _FAIR_CHANCE_SECONDS]
         running = [n for n in running if n not in tried or min(samples[n]) < _HOPELESS * best[sides[n]]]
-        if time.perf_counter() > deadline and all(len(samples[name]) >= _FEWEST_ROUNDS for name in running):
+        if time.perf_counter() > deadline and all(len(samples[name]) >= fewest for name in running):
             break
         for name in running if done % 2 else reversed(running):
             if repeats[name] > 1:
@@ -85,15 +87,14 @@ def peak_megabytes(call: Call, device: torch.device) -> float:
         before = torch.cuda.memory_allocated(device)
         call()
         return (torch.cuda.max_memory_allocated(device) - before) / 1e6
-    events = profiled(call, device, profile_memory=True).kineto_results.events()
+    events = profiled(call).kineto_results.events()
     changes = sorted((event.start_ns(), event.nbytes()) for event in events if event.name() == "[memory]")
     return max(itertools.accumulate((change for _, change in changes), initial=0)) / 1e6
 
 
-def profiled(call: Call, device: torch.device, *, profile_memory: bool = False) -> Any:
+def profiled(call: Call) -> Any:
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or every start and stop is announced
-    use_device = "cuda" if device.type == "cuda" else None
-    with torch.autograd.profiler.profile(use_device=use_device, profile_memory=profile_memory) as profile:
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
         call()
     return profile
 
@@ -104,10 +105,10 @@ def _first_time(call: Call, device: torch.device) -> float:
     return seconds_per_call(call, device) if taken < _SAMPLE_SECONDS else taken
 
 
-def _summary(samples: list[float]) -> dict[str, Any]:
+def _summary(samples: list[float]) -> Timing:
     median = statistics.median(samples)
     spread = statistics.median(abs(sample - median) for sample in samples) / median
-    return {"ms": 1e3 * median, "spread": spread, "samples": len(samples)}
+    return Timing(1e3 * median, spread, len(samples))
 
 
 def _wait_for(device: torch.device) -> None:

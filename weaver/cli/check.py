@@ -53,16 +53,14 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _verdict(case: Case, backend: str, device: str) -> str:
-    from weaver.benchmarks.contest import one_line
     from weaver.benchmarks.problem import Problem
-    from weaver_kernels.backends import KERNEL_BACKENDS, refusal
+    from weaver.benchmarks.result import one_line
 
     try:
-        problem = Problem(case, device)
-        if backend in KERNEL_BACKENDS and (reason := refusal(backend, problem.need)):
-            return f"not covered: {reason}"
-        deviations = problem.deviations(backend)
+        deviations = Problem(case, device).deviations(backend)
     except Exception as error:  # a compiler's or a driver's; the other cases still say something
+        if "backend cannot run" in str(error):
+            return f"not covered: {error}"
         return f"FAILED: {one_line(error)}"
     wrong = [f"{d.name} is off by {d.error:.2g}, over {d.tolerance:.2g}" for d in deviations if not d.ok]
     if wrong:

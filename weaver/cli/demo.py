@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from weaver.benchmarks.quick import quick_speedup
+    from weaver.benchmarks.measure import quick_speedup
     from weaver.data import simulate_traffic, write_forecast
     from weaver.machine import keep_allocator_warm
     from weaver.training import train
