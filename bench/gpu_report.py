@@ -20,6 +20,7 @@ from bench.jobs import ROOT
 
 WORKERS = min(os.cpu_count() or 1, 12)
 PYTHON = shlex.quote(sys.executable)
+STRICT_PYTHON = f"{PYTHON} -W error:weaver:RuntimeWarning"  # a kernel that fails its first-use trial only warns
 BUILD = (
     "cmake -S csrc/cuda -B build/gpu-report -DCMAKE_CUDA_ARCHITECTURES=native"
     ' -DCMAKE_LIBRARY_OUTPUT_DIRECTORY="$PWD/kernels/weaver_kernels/lib" && cmake --build build/gpu-report --parallel'
@@ -39,9 +40,8 @@ class Stage(NamedTuple):
 def plan(folder: Path, *, rehearse: bool) -> dict[str, list[Stage]]:
     """A rehearsal has the same stages on the CPU, with tiny cases and a few of the tests."""
     grid = "--grid rehearsal --seconds 0 --no-compile" if rehearse else "--grid gpu --seconds 0.3"
-    bench = f"{PYTHON} -m bench {grid} --limit 150 --results {shlex.quote(str(folder / 'gpu.jsonl'))}"
-    # It goes through `auto` and its first-use trials, whose warning fails the command.
-    train = f'{PYTHON} -W error:weaver:RuntimeWarning -m weaver demo --epochs 1 --out "$(mktemp -d)"'
+    bench = f"{STRICT_PYTHON} -m bench {grid} --limit 150 --results {shlex.quote(str(folder / 'gpu.jsonl'))}"
+    train = f'{STRICT_PYTHON} -m weaver demo --epochs 1 --out "$(mktemp -d)"'
 
     def timed(group: str, *beside: str) -> list[Stage]:
         return [Stage(170, [f"{bench} warm {group} --jobs {WORKERS}", *beside]), Stage(290, [f"{bench} run {group}"])]

@@ -32,7 +32,7 @@ def run_jobs(
 ) -> Iterator[tuple[Job, Result]]:
     """One result per job, whatever becomes of it. Each has `limit` seconds."""
     queue = iter(jobs)
-    for first in queue:  # a new worker after each failure
+    for first in queue:  # a new worker after each failure that left no figures
         with new_worker() as worker:
             for job in itertools.chain([first], queue):
                 try:
@@ -40,7 +40,7 @@ def run_jobs(
                 except BrokenProcessPool:
                     result = Result(job.case.name, error=f"its process died, or took over {limit:.0f} s")
                 yield job, result
-                if result.error:
+                if result.error and not result.contenders:
                     break
 
 

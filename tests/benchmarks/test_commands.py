@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ import torch
 from weaver.benchmarks.measure import quick_speedup
 from weaver.cli import main
 from weaver_kernels.backends import cpu, measured
-from weaver_kernels.backends.interface import Need
+from weaver_kernels.backends.interface import Tensors
 
 TINY = ["--nodes", "9", "--batch", "1", "--heads", "1", "--seconds", "0", "--no-compile", "--device", "cpu"]
 
@@ -84,12 +85,15 @@ def test_the_quick_speedup_names_its_peer():
 
 def test_auto_follows_the_nearest_measurement_and_otherwise_takes_triton(monkeypatch):
     kind = "masked_attention", "softmax", True
-    need = Need(*kind, 38, 38, torch.bfloat16, "cuda")
-    order = measured.gpu_order.__wrapped__
+
+    def first(nodes, dtype=torch.bfloat16):
+        q = torch.empty(1, 1, nodes, 4, 38, dtype=dtype, device="meta")
+        call = SimpleNamespace(op=kind[0], score=kind[1], edges=10, layouts=Tensors(q, q))
+        return measured.fastest_first(("triton", "cuda"), call)[0]
+
     monkeypatch.setattr(measured, "FASTER", ())
-    assert order(need, 170) == ("triton", "cuda")
-    monkeypatch.setattr(
-        measured, "FASTER", ((*kind, "bfloat16", 38, 170, "cuda"), (*kind, "bfloat16", 38, 883, "triton"))
-    )
-    assert [order(need, nodes)[0] for nodes in (0, 307, 600, 100_000)] == ["cuda", "cuda", "triton", "triton"]
-    assert order(need._replace(dtype=torch.float32), 170)[0] == "triton"
+    assert first(170) == "triton"
+    table = (*kind, "bfloat16", 38, 170, "cuda"), (*kind, "bfloat16", 38, 883, "triton")
+    monkeypatch.setattr(measured, "FASTER", table)
+    assert [first(nodes) for nodes in (1, 307, 600, 100_000)] == ["cuda", "cuda", "triton", "triton"]
+    assert first(170, torch.float32) == "triton"

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 import torch
 
-from weaver.benchmarks import formulations, machine
+from weaver.benchmarks import formulations, machine, peers
 from weaver.benchmarks.case import Case, Effort
 from weaver.benchmarks.contest import Contest
 from weaver.benchmarks.masks import nearest_neighbors, synthetic_mask
@@ -22,6 +22,11 @@ CASES = [
     *(Case("kronecker_attention", score=score, mask=mask, **SMALL) for score in SCORES for mask in (None, "uneven")),
     *(Case("masked_attention", mask=mask, **SMALL) for mask in (None, "uneven", "k4")),
     *(Case(op, **SMALL) for op in ("kronecker_matmul", "tanimoto_scores", "attention_over_time")),
+    Case("masked_attention", mask="uneven", bias=True, **SMALL),
+    Case("masked_attention", mask="k2", graphs=2, **SMALL),
+    Case("masked_attention", present=True, **SMALL),
+    Case("attention_over_time", causal=True, **SMALL),
+    Case("attention_over_time", bias=True, causal=True, present=True, **SMALL | {"steps": 10}),
 ]
 EAGER = Effort(seconds=0, compile=False, details=False)
 
@@ -38,10 +43,21 @@ def problem_of(case):
 def test_every_formulation_gives_the_reference_output_and_gradients(case):
     problem = problem_of(case)
     expected = problem.ours("reference")()
-    peers = [peer for peer in peers_for(problem) if not peer.left_out and peer.name != "KeOps"]
-    assert len(peers) >= 2
-    for peer in peers:
+    entrants = [peer for peer in peers_for(problem) if not peer.left_out and peer.name != "KeOps"]
+    assert len(entrants) >= 2
+    for peer in entrants:
         torch.testing.assert_close(problem.passes(peer.build())(), expected, rtol=1e-4, atol=1e-5, msg=peer.name)
+
+
+def test_under_dropout_the_peers_are_compared_without_it_and_timed_with_it(monkeypatch):
+    problem = Problem(Case("attention_over_time", causal=True, dropout=0.5, **SMALL))
+    for peer in peers_for(problem):
+        run = problem.passes(peer.build())
+        assert not torch.equal(run()[0], run()[0]), peer.name
+    assert measure(problem, EAGER, ["torch"]).compared
+    monkeypatch.setattr(peers, "_allowed", lambda problem: None)
+    with pytest.raises(WrongResult, match="eager"):
+        measure(problem, EAGER, ["torch"])
 
 
 def test_a_peer_that_computes_something_else_fails_the_case():

@@ -13,7 +13,9 @@ from weaver.benchmarks.peers import peers_for
 from weaver.benchmarks.problem import Problem
 from weaver.benchmarks.result import OURS, PEER, Result, figure, one_line
 from weaver.errors import InputError
-from weaver_kernels import backend_for
+from weaver_kernels import RefusedError, backend_for
+
+_BACKENDS = {"cpu": ["cpu"], "cuda": ["auto", "triton", "cuda"]}  # `auto` comes first, to meet its first-use trial
 
 
 def measure(problem: Problem, effort: Effort, backends: Sequence[str] = ()) -> Result:
@@ -50,17 +52,16 @@ def _entered(problem: Problem, effort: Effort, backends: Sequence[str]) -> Conte
     case = problem.case
     contest = Contest(case.name, problem.device, problem.dtype, effort, random=bool(case.dropout))
     composed = case.op == "kronecker_matmul"  # of torch's operators, on every backend
-    backends = backends or (["auto"] if composed else ["triton", "cuda"] if problem.device.type == "cuda" else ["cpu"])
+    backends = backends or (["auto"] if composed else _BACKENDS[problem.device.type])
     faults: dict[str, Exception] = {}
     for backend in backends:
         try:
             problem.check(backend)
             contest.enter(f"weaver {backend}", OURS, problem.ours(backend), matmul=composed or case.linear)
+        except RefusedError as refusal:
+            contest.result.left_out[f"weaver {backend}"] = str(refusal)
         except Exception as error:  # a fault in one GPU backend must not cost the other's figures
-            if "backend cannot run" in str(error):
-                contest.result.left_out[f"weaver {backend}"] = str(error)
-            else:
-                faults[backend] = error
+            faults[backend] = error
     if not contest.entries:
         raise next(iter(faults.values()), InputError("; ".join(contest.result.left_out.values())))
     contest.result.error = "; ".join(f"{backend}: {one_line(error)}" for backend, error in faults.items())
