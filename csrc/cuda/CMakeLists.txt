@@ -9,7 +9,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 project(weaver_cuda LANGUAGES CUDA)
 
-add_library(weaver_cuda SHARED entry.cu gathered.cu temporal.cu tiled.cu)
+add_library(weaver_cuda SHARED entry.cu gathered.cu prepare.cu temporal_gradients.cu tiled.cu)
 target_include_directories(weaver_cuda PRIVATE hardware)
 set_target_properties(
   weaver_cuda

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cfloat>
 
-#include "../common/score_rules.h"
 #include "team.cuh"
 
 namespace weaver {
@@ -19,16 +18,12 @@ class SignedRule {
   WEAVER_DEVICE Scored<float> operator()(const Neighbour& neighbour) const {
     const float dot = own_.dot(neighbour.vector, gather_.depth_lanes), term = norm_term(neighbour.vector);
     if (!neighbour.present) return {};
-    if (gather_.score == kTanimoto) return Rule<kTanimoto, GpuMath>::evaluate(dot, own_term_, term, 1.0f);
-    if (gather_.score == kCosine) return Rule<kCosine, GpuMath>::evaluate(dot, own_term_, term, 1.0f);
-    return Rule<kDot, GpuMath>::evaluate(dot, own_term_, term, gather_.logit_scale);
+    return gather_.scoring.signed_score(dot, own_term_, term);
   }
 
  private:
   WEAVER_DEVICE float norm_term(const Share& x) const {
-    const float squared_norm = x.dot(x, gather_.depth_lanes);
-    if (gather_.score == kCosine) return Rule<kCosine, GpuMath>::norm_term(squared_norm, gather_.eps);
-    return Rule<kTanimoto, GpuMath>::norm_term(squared_norm, gather_.eps);
+    return gather_.scoring.norm_term(x.dot(x, gather_.depth_lanes));
   }
 
   const Gather& gather_;
@@ -37,6 +32,8 @@ class SignedRule {
 };
 
 struct SignedForward {
+  static constexpr const char* kName = "gather_signed";
+
   template <class Team>
   static WEAVER_DEVICE void work(const Gather& gather, const Team& team) {
     const SignedRule rule(gather, team.vector());
@@ -51,6 +48,8 @@ struct SignedForward {
 
 // d_q, or d_k and d_u.
 struct SignedGradient {
+  static constexpr const char* kName = "gather_signed_gradients";
+
   template <class Team>
   static WEAVER_DEVICE void work(const Gather& gather, const Team& team) {
     const Share own = team.vector();
@@ -77,16 +76,15 @@ struct SignedGradient {
   }
 };
 
-// Logits are kept without the size of their scale, which is applied to their differences: large ones then lose nothing.
 class SoftmaxRule {
  public:
   WEAVER_DEVICE SoftmaxRule(const Gather& gather, const Share& own)
-      : own_(own), lanes_(gather.depth_lanes), log2_scale_(fabsf(gather.logit_scale) * 1.44269504f) {
-    if (gather.logit_scale < 0) own_.scale(-1.0f);
+      : own_(own), lanes_(gather.depth_lanes), scoring_(gather.scoring) {
+    if (scoring_.logit_scale < 0) own_.scale(-1.0f);
   }
 
   WEAVER_DEVICE float logit(const Neighbour& neighbour) const { return own_.dot(neighbour.vector, lanes_); }
-  WEAVER_DEVICE float exp(float logit, float peak) const { return ptx::exp2((logit - peak) * log2_scale_); }
+  WEAVER_DEVICE float exp(float logit, float peak) const { return scoring_.exp(logit, peak); }
 
   WEAVER_DEVICE float weight(const Neighbour& neighbour, float peak) const {
     const float value = exp(logit(neighbour), peak);
@@ -99,10 +97,12 @@ class SoftmaxRule {
  private:
   Share own_;
   const int lanes_;
-  const float log2_scale_;
+  const Scoring scoring_;
 };
 
 struct SoftmaxForward {
+  static constexpr const char* kName = "gather_softmax";
+
   template <class Team>
   static WEAVER_DEVICE void work(const Gather& gather, const Team& team) {
     const SoftmaxRule rule(gather, team.vector());
@@ -133,6 +133,8 @@ struct SoftmaxForward {
 // d_q = scale * (E[d_score * k] - E[d_score] * E[k]) under the row's weights. The mean of d_score is summed here, since
 // taking it from the rounded output would cost accuracy.
 struct SoftmaxQueryGradient {
+  static constexpr const char* kName = "gather_softmax_query_gradients";
+
   template <class Team>
   static WEAVER_DEVICE void work(const Gather& gather, const Team& team) {
     const SoftmaxRule rule(gather, team.vector());
@@ -152,7 +154,7 @@ struct SoftmaxQueryGradient {
       if (team.leads()) gather.softmax_rows[team.row() * gather.chunks + chunk] = {peak, inverse, mean, 0.0f};
       keys.scale(mean);
       weighted_keys.add(-1.0f, keys);
-      gradient.add(inverse * gather.logit_scale, weighted_keys);
+      gradient.add(inverse * gather.scoring.logit_scale, weighted_keys);
     }
     team.join_sum(gradient);
     team.store_gradient(gradient);
@@ -161,6 +163,8 @@ struct SoftmaxQueryGradient {
 
 // d_k and d_u.
 struct SoftmaxKeyGradient {
+  static constexpr const char* kName = "gather_softmax_key_gradients";
+
   template <class Team>
   static WEAVER_DEVICE void work(const Gather& gather, const Team& team) {
     const SoftmaxRule rule(gather, team.vector());
@@ -176,7 +180,7 @@ struct SoftmaxKeyGradient {
       team.join_sum(sum);
       team.store_result(chunk, sum);
     }
-    gradient.scale(gather.logit_scale);
+    gradient.scale(gather.scoring.logit_scale);
     team.join_sum(gradient);
     team.store_gradient(gradient);
   }
@@ -187,10 +191,23 @@ template <class Pass, int kPacket>
 constexpr int kResidentBlocks =
     3 + (kPacket > 1) + (std::is_same_v<Pass, SignedForward> || std::is_same_v<Pass, SoftmaxForward>);
 
+// The signed scores' two sides need nothing of each other, so one launch takes both.
+template <class Pass>
+constexpr int kSides = std::is_same_v<Pass, SignedGradient> ? 2 : 1;
+
+template <class Pass>
+struct Gathers {
+  Gather sides[kSides<Pass>];
+  unsigned first_blocks;  // of the first side
+};
+
 template <class Pass, class T, int kPacket>
 __global__ void __launch_bounds__(kGatherThreads, (kResidentBlocks<Pass, kPacket>))
-    gather_neighbours(const __grid_constant__ Gather gather) {
-  Team<T, kPacket>::run(gather, [&](const Team<T, kPacket>& team) { Pass::work(gather, team); });
+    gather_neighbours(const __grid_constant__ Gathers<Pass> gathers) {
+  const bool second = kSides<Pass> == 2 && blockIdx.x >= gathers.first_blocks;
+  const Gather& gather = gathers.sides[second];
+  Team<T, kPacket>::run(gather, blockIdx.x - (second ? gathers.first_blocks : 0),
+                        [&](const Team<T, kPacket>& team) { Pass::work(gather, team); });
 }
 
 int lanes_for(int columns) {
@@ -210,62 +227,69 @@ int packet_for(const Call& call, std::initializer_list<Side> sides) {
   return packet;
 }
 
-Gather plan_by_query(const Call& call, const Side& queries, const Side& keys) {
+Gather plan(const Call& call, const Side& own, const Side& other, const int32_t* offsets, const int32_t* neighbours) {
   constexpr int64_t kLeastHubDegree = 64, kHubOverMean = 4;
   const WeaverProblem& problem = call.problem;
   Gather gather = {};
-  gather.own = queries, gather.other = keys, gather.groups = call.groups;
-  gather.offsets = problem.mask.row_offsets, gather.neighbours = gather.offsets ? problem.mask.keys : nullptr;
-  gather.depth_lanes = lanes_for(keys.vectors.width);
-  gather.lanes = std::max(gather.depth_lanes, lanes_for(keys.values.width));
-  gather.chunks = ceil_div(keys.values.width, gather.lanes * kShare);
-  const int64_t hub_degree = std::max(kLeastHubDegree, kHubOverMean * problem.mask.edges / problem.keys);
-  gather.hub_degree = gather.offsets ? static_cast<unsigned>(hub_degree) : UINT32_MAX;
-  gather.score = static_cast<WeaverScore>(problem.score);
-  gather.logit_scale = static_cast<float>(problem.logit_scale), gather.eps = static_cast<float>(problem.eps);
+  gather.own = own, gather.other = other, gather.groups = call.groups;
+  gather.offsets = offsets, gather.neighbours = neighbours;
+  gather.depth_lanes = lanes_for(other.vectors.width);
+  gather.lanes = std::max(gather.depth_lanes, lanes_for(other.values.width));
+  gather.chunks = ceil_div(other.values.width, gather.lanes * kShare);
+  const int64_t hub_degree = std::max(kLeastHubDegree, kHubOverMean * problem.mask.edges / own.vectors.nodes);
+  gather.hub_degree = offsets ? static_cast<unsigned>(std::min<int64_t>(hub_degree, UINT32_MAX)) : UINT32_MAX;
+  gather.scoring = call.scoring(problem.logit_scale);
   gather.peaks = problem.log_sum_exp;
   return gather;
 }
 
-Gather by_key(Gather gather, const WeaverMask& mask) {
-  std::swap(gather.own, gather.other);
-  if (gather.offsets) gather.offsets = mask.column_offsets, gather.neighbours = mask.queries;
-  return gather;
+Gather by_query(const Call& call, const Side& queries, const Side& keys) {
+  return plan(call, queries, keys, call.problem.mask.row_offsets, call.problem.mask.keys);
+}
+
+int64_t blocks_for(const Gather& gather) {
+  return ceil_div(gather.groups.count * gather.own.vectors.nodes * gather.lanes, kGatherThreads);
 }
 
 template <class Pass>
-void launch(Call& call, const Gather& gather) {
-  const int packet = packet_for(call, {gather.own, gather.other});
+void launch(Call& call, Gathers<Pass> gathers) {
+  const Gather& first = gathers.sides[0];
+  gathers.first_blocks = static_cast<unsigned>(blocks_for(first));
+  int64_t blocks = 0;
+  for (const Gather& gather : gathers.sides) blocks += blocks_for(gather);
+  const int most = packet_for(call, {first.own, first.other});
   call.with_element_type([&](auto element) {
     using T = decltype(element);
-    auto kernel = packet == kVector<T> ? gather_neighbours<Pass, T, kVector<T>> : gather_neighbours<Pass, T, 1>;
+    const auto launch_with = [&](int packet, void (*kernel)(Gathers<Pass>)) {
+      char name[48];
+      snprintf(name, sizeof name, "%s<%d>", Pass::kName, packet);
+      call.launch(name, kernel, blocks, kGatherThreads, kGatherSharedBytes, gathers);
+    };
+    if (most == kVector<T>) return launch_with(most, gather_neighbours<Pass, T, kVector<T>>);
     // Pairs serve widths such as 38 in `masked_attention`. Elsewhere they would not repay their build time.
     if constexpr (!kIsFloat32<T> && !std::is_same_v<Pass, SignedForward> && !std::is_same_v<Pass, SignedGradient>) {
-      if (packet > 1 && packet < kVector<T>) kernel = gather_neighbours<Pass, T, 2>;
+      if (most > 1) return launch_with(2, gather_neighbours<Pass, T, 2>);
     }
-    const int64_t threads = call.groups.count * gather.own.vectors.nodes * gather.lanes;
-    call.launch(kernel, ceil_div(threads, kGatherThreads), kGatherThreads, kGatherSharedBytes, gather);
+    launch_with(1, gather_neighbours<Pass, T, 1>);
   });
 }
 
 }  // namespace
 
 void gathered_forward(Call& call, const Side& queries, const Side& keys) {
-  const Gather gather = plan_by_query(call, queries, keys);
-  if (gather.score == kSoftmax) launch<SoftmaxForward>(call, gather);
-  else launch<SignedForward>(call, gather);
+  const Gather gather = by_query(call, queries, keys);
+  if (call.problem.score == kSoftmax) launch<SoftmaxForward>(call, {{gather}});
+  else launch<SignedForward>(call, {{gather}});
 }
 
 void gathered_backward(Call& call, const Side& queries, const Side& keys) {
-  Gather gather = plan_by_query(call, queries, keys);
-  if (gather.score == kSoftmax) {
-    gather.softmax_rows = call.take_scratch<SoftmaxRow>(call.groups.count * queries.vectors.nodes * gather.chunks);
-    launch<SoftmaxQueryGradient>(call, gather);
-    launch<SoftmaxKeyGradient>(call, by_key(gather, call.problem.mask));
-  } else {
-    launch<SignedGradient>(call, gather);
-    launch<SignedGradient>(call, by_key(gather, call.problem.mask));
-  }
+  Gather rows = by_query(call, queries, keys);
+  Gather columns = plan(call, keys, queries, call.problem.mask.column_offsets, call.problem.mask.queries);
+  if (call.problem.score != kSoftmax) return launch<SignedGradient>(call, {{rows, columns}});
+  rows.softmax_rows = call.take_scratch<SoftmaxRow>(call.groups.count * queries.vectors.nodes * rows.chunks);
+  columns.softmax_rows = rows.softmax_rows;
+  launch<SoftmaxQueryGradient>(call, {{rows}});
+  launch<SoftmaxKeyGradient>(call, {{columns}});
 }
 
 }  // namespace weaver

@@ -70,11 +70,34 @@ struct Operand {
     return {start<T>(group), node, step, nodes, columns(), run, has_node_vectors(kVector<T>)};
   }
 
+  // (nodes, width), for an operand of one step. Saying so spares the code for divisions.
+  template <class T>
+  WEAVER_DEVICE Matrix<T> vectors(const Group& group) const {
+    return {start<T>(group), node, 0, nodes, width, kOneRun, node_alignment == kVector<T>};
+  }
+
   // (steps, count * width), for up to `count` nodes from `first` on.
   template <class T>
   WEAVER_DEVICE Matrix<T> by_step(const Group& group, int first, int count) const {
     const int columns = min(count, nodes - first) * width;
     return {start<T>(group) + first * node, step, node, steps, columns, width, run_alignment() == kVector<T>};
+  }
+};
+
+// The q or k of all groups, as (groups, nodes) records. A record is the vector, padded with zeros to a multiple of 16
+// elements, and then 16 bytes that start with its float32 norm term and also keep shared memory's banks apart.
+struct Records {
+  static constexpr int kDepthStep = 16;
+  void* data;
+  int nodes, depth;  // the depth is padded
+
+  template <class T>
+  __host__ __device__ int pitch() const {
+    return depth + kVector<T>;
+  }
+  template <class T>
+  WEAVER_DEVICE T* at(int64_t group, int node) const {
+    return static_cast<T*>(data) + (group * nodes + node) * pitch<T>();
   }
 };
 

@@ -2,30 +2,13 @@
 // the other side past them, in tiles of 32 nodes that are copied while the previous one is in use.
 #pragma once
 
-#include "../common/score_rules.h"
 #include "panels.cuh"
+#include "scores.cuh"
 
 namespace weaver {
 
-using Tanimoto = Rule<kTanimoto, GpuMath>;
-
 constexpr int kTileFragments = 2, kTile = kTileFragments * kFragment;
-
-// The q or k of all groups, as (groups, nodes) records. A record is the vector, padded with zeros to a multiple of 16
-// elements, and then 16 bytes that start with its float32 norm term and also keep shared memory's banks apart.
-struct Records {
-  void* data;
-  int nodes, depth;  // the depth is padded
-
-  template <class T>
-  __host__ __device__ int pitch() const {
-    return depth + kVector<T>;
-  }
-  template <class T>
-  WEAVER_DEVICE T* at(int64_t group, int node) const {
-    return static_cast<T*>(data) + (group * nodes + node) * pitch<T>();
-  }
-};
+static_assert(Records::kDepthStep == kFragment);
 
 // The sizes, in elements, of the parts of a block's shared memory.
 template <class T>

@@ -9,6 +9,7 @@ namespace weaver {
 
 constexpr int kGatherThreads = 128;
 constexpr int kShare = 8;  // how many elements of a vector each lane holds
+static_assert(kMostDepth <= kShare * kWarp);
 constexpr int kGatherSharedBytes = kShare * kGatherThreads * sizeof(float);
 
 // What the softmax's query pass leaves for its key pass, per query and chunk of columns.
@@ -24,8 +25,7 @@ struct Gather {
   int depth_lanes;  // that share q or k; a team holds lanes / depth_lanes copies
   int chunks;       // of lanes * kShare columns of the values
   unsigned hub_degree;
-  WeaverScore score;
-  float logit_scale, eps;
+  Scoring scoring;
   float* peaks;              // (groups, queries): each row's largest logit, over |logit_scale|
   SoftmaxRow* softmax_rows;  // (groups, queries, chunks)
 };
@@ -89,11 +89,11 @@ class Team {
  public:
   // Calls work(team) for this team's node, and then for each of the block's hubs.
   template <class Work>
-  static WEAVER_DEVICE void run(const Gather& gather, Work work) {
+  static WEAVER_DEVICE void run(const Gather& gather, unsigned block, Work work) {
     const int teams = kGatherThreads / gather.lanes, index = threadIdx.x / gather.lanes;
     int turns = 0;
     for (int turn = -1; turn < turns; ++turn) {
-      Team team(gather, int64_t{blockIdx.x} * teams + (turn < 0 ? index : turn));
+      Team team(gather, int64_t{block} * teams + (turn < 0 ? index : turn));
       const bool hub = team.end_ - team.begin_ > gather.hub_degree;
       if (turn < 0) {
         if (__syncthreads_or(hub)) turns = teams;
@@ -121,9 +121,7 @@ class Team {
 
   WEAVER_DEVICE void store_gradient(const Share& x) const {
     const bool first_copy = static_cast<int>(threadIdx.x & (gather_.lanes - 1)) < gather_.depth_lanes;
-    Matrix<T> target = gather_.own.d_vectors.template by_node<T>(group_);
-    target.run = kOneRun;  // as a constant, it spares the code for divisions
-    if (writes_ && first_copy) store(target, 0, gather_.depth_lanes, x);
+    if (writes_ && first_copy) store(gather_.own.d_vectors.template vectors<T>(group_), 0, gather_.depth_lanes, x);
   }
 
   // Calls visit(neighbour) in the mask's order.

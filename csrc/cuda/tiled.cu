@@ -9,79 +9,40 @@
 namespace weaver {
 namespace {
 
-constexpr int kDepthFragments = 4;  // head widths up to 64
+constexpr int kDepthFragments = kMostTiledDepth / kFragment;
 constexpr int kScoreColumns = 256;  // how many keys one block of `write_scores` takes
-constexpr int kPackThreads = 128, kPackLanes = 8;
 
 // Two blocks of 6 warps leave each thread 168 registers. Float32 has fewer warps, to stay within shared memory.
 template <class T>
 constexpr int kMostWarps = kIsFloat32<T> ? 4 : 6;
 
-struct Packing {
-  Operand vectors[2];
-  Records records[2];
-  Groups groups;
-  float eps;
-};
-
-template <class T>
-__global__ void __launch_bounds__(kPackThreads) pack_records(const __grid_constant__ Packing packing) {
-  const int64_t item = (int64_t{blockIdx.x} * kPackThreads + threadIdx.x) / kPackLanes;
-  const int queries = packing.records[0].nodes, both = queries + packing.records[1].nodes;
-  const int64_t group = item / both;
-  const int side = item % both >= queries, node = item % both - side * queries;
-  const Operand& vectors = packing.vectors[side];
-  const Records& records = packing.records[side];
-  const T* from = vectors.start<T>(packing.groups[group]) + node * vectors.node;
-  T* to = records.at<T>(group, node);
-
-  const bool inside = group < packing.groups.count;
-  float squared_norm = 0;
-#pragma unroll 2
-  for (int d = threadIdx.x % kPackLanes; inside && d < records.depth; d += kPackLanes) {
-    const T x = d < vectors.width ? from[d] : T{};
-    to[d] = x;
-    squared_norm = fmaf(widen(x), widen(x), squared_norm);
-  }
-  const float tail[4] = {Tanimoto::norm_term(sum_over_lanes(squared_norm, kPackLanes), packing.eps)};
-  if (inside && threadIdx.x % kPackLanes == 0) {
-    Packet<float, 4>::rounded(tail).store(reinterpret_cast<float*>(to + records.depth));
-  }
-}
-
 template <class T>
 struct Pass {
-  Side sides[2];  // the own side first; the gradient kernels take both in turn
-  Records records[2];
-  int tiles[2];  // blocks needed for a side's nodes
-  int spans;     // blocks needed for a row of the result
+  Side sides[2];  // queries and keys
+  int tiles[2];   // blocks needed for a side's nodes; 0 for a side that the kernel leaves out
+  int blocks;     // per group
   SharedLayout<T> layout;
   Groups groups;
+
+  WEAVER_DEVICE Group group() const { return groups[blockIdx.x / blocks]; }
+  WEAVER_DEVICE int block() const { return blockIdx.x % blocks; }
+
+  WEAVER_DEVICE Sweep<T> sweep(int side, int tile) const {
+    return Sweep<T>(layout, sides[side].records, sides[1 - side].records, blockIdx.x / blocks, tile);
+  }
 };
 
-// The work of a block of `apply_scores` or `write_scores`.
-template <class T>
-struct Span {
-  WEAVER_DEVICE explicit Span(const Pass<T>& pass)
-      : index(blockIdx.x / pass.tiles[0] % pass.spans),
-        group(pass.groups[blockIdx.x / pass.tiles[0] / pass.spans]),
-        sweep(pass.layout, pass.records[0], pass.records[1], group.index, blockIdx.x % pass.tiles[0]) {}
-
-  const int index;
-  const Group group;
-  Sweep<T> sweep;
-};
-
-// own.result = scores @ other.values, one chunk of columns per block.
-template <class T>
-__global__ void __launch_bounds__(kMostWarps<T> * kWarp, 2) apply_scores(const __grid_constant__ Pass<T> pass) {
-  Span<T> span(pass);
-  Sweep<T>& sweep = span.sweep;
-  const Operand &values = pass.sides[1].values, &result = pass.sides[0].result;
-  const int first_column = span.index * kChunk<T>, panels = panels_in_chunk<T>(values.columns(), first_column);
+// own.result = scores @ other.values, for one tile and one chunk of columns.
+template <int kSide, class T>
+WEAVER_DEVICE void apply(const Pass<T>& pass, int block) {
+  const Group group = pass.group();
+  Sweep<T> sweep = pass.sweep(kSide, block % pass.tiles[kSide]);
+  const Operand &values = pass.sides[1 - kSide].values, &result = pass.sides[kSide].result;
+  const int first_column = block / pass.tiles[kSide] * kChunk<T>;
+  const int panels = panels_in_chunk<T>(values.columns(), first_column);
 
   Fragment sums[kChunkFragments<T>] = {};
-  sweep.start(0, values.by_node<T>(span.group), first_column, panels);
+  sweep.start(0, values.by_node<T>(group), first_column, panels);
   sweep.run(values.nodes, [&](const auto& tile) {
     Fragment scores[kTileFragments];
     sweep.score(tile, [&](int j, int i, const Scored<float>& scored) { scores[j].held[i] = scored.score; });
@@ -97,19 +58,23 @@ __global__ void __launch_bounds__(kMostWarps<T> * kWarp, 2) apply_scores(const _
       }
     }
   });
-  if (sweep.has_rows)
-    store_fragments(result.by_node<T>(span.group), sweep.first_row, first_column, sums, sweep.own_values);
+  if (sweep.has_rows) store_fragments(result.by_node<T>(group), sweep.first_row, first_column, sums, sweep.own_values);
 }
 
-// own.result = scores
+template <class T>
+__global__ void __launch_bounds__(kMostWarps<T> * kWarp, 2) apply_scores(const __grid_constant__ Pass<T> pass) {
+  apply<0>(pass, pass.block());
+}
+
+// queries.result = scores
 template <class T>
 __global__ void __launch_bounds__(kMostWarps<T> * kWarp, 3) write_scores(const __grid_constant__ Pass<T> pass) {
-  Span<T> span(pass);
-  Sweep<T>& sweep = span.sweep;
+  Sweep<T> sweep = pass.sweep(0, pass.block() % pass.tiles[0]);
+  const int first = pass.block() / pass.tiles[0] * kScoreColumns;
   const Operand& result = pass.sides[0].result;
-  Matrix<T> target = result.by_node<T>(span.group);
-  sweep.start(span.index * kScoreColumns, {}, 0, 0);
-  sweep.run(min(result.width, (span.index + 1) * kScoreColumns), [&](const auto& tile) {
+  Matrix<T> target = result.vectors<T>(pass.group());
+  sweep.start(first, {}, 0, 0);
+  sweep.run(min(result.width, first + kScoreColumns), [&](const auto& tile) {
     Fragment scores[kTileFragments];
     sweep.score(tile, [&](int j, int i, const Scored<float>& scored) { scores[j].held[i] = scored.score; });
     target.columns = min(result.width, tile.first + kTile);
@@ -122,7 +87,10 @@ template <class T>
 class VectorGradient {
  public:
   WEAVER_DEVICE explicit VectorGradient(const Pass<T>& pass)
-      : VectorGradient(pass, blockIdx.x % (pass.tiles[0] + pass.tiles[1])) {}
+      : side(pass.block() >= pass.tiles[0]),
+        group(pass.group()),
+        sweep(pass.sweep(side, pass.block() - side * pass.tiles[0])),
+        pass_(pass) {}
 
   const int side;
   const Group group;
@@ -141,7 +109,7 @@ class VectorGradient {
       d_dots.set(d_scores[j]);
 #pragma unroll
       for (int c = 0; c < kDepthFragments; ++c) {
-        if (c * kFragment >= pass_.records[0].depth) break;
+        if (c * kFragment >= pass_.sides[0].records.depth) break;
         d_dots.add_product(sums_[c], tile.records + j * kFragment * pitch + c * kFragment, pitch);
       }
     }
@@ -152,31 +120,27 @@ class VectorGradient {
     const float twice[2] = {2 * sum_over_lanes(d_norms_[0], 4), 2 * sum_over_lanes(d_norms_[1], 4)};
 #pragma unroll
     for (int c = 0; c < kDepthFragments; ++c) {
-      if (c * kFragment >= pass_.records[0].depth) break;
+      if (c * kFragment >= pass_.sides[0].records.depth) break;
       const Fragment own =
           read_fragment(sweep.own_records + c * kFragment, pass_.layout.record, 1, kFragment, kFragment);
 #pragma unroll
       for (int i = 0; i < Fragment::kHeld; ++i) sums_[c].held[i] += twice[i / 2 % 2] * own.held[i];
     }
     const Operand& d_vectors = pass_.sides[side].d_vectors;
-    store_fragments(d_vectors.by_node<T>(group), sweep.first_row, 0, sums_, sweep.own_values);
+    store_fragments(d_vectors.vectors<T>(group), sweep.first_row, 0, sums_, sweep.own_values);
   }
 
  private:
-  WEAVER_DEVICE VectorGradient(const Pass<T>& pass, int tile)
-      : side(tile >= pass.tiles[0]),
-        group(pass.groups[blockIdx.x / (pass.tiles[0] + pass.tiles[1])]),
-        sweep(pass.layout, pass.records[side], pass.records[1 - side], group.index, tile - side * pass.tiles[0]),
-        pass_(pass) {}
-
   const Pass<T>& pass_;
   Fragment sums_[kDepthFragments] = {};
   float d_norms_[2] = {};  // of this lane's two rows
 };
 
-// d_q and d_k, where d_scores = d_out @ u^T is formed chunk by chunk.
+// d_q and d_k, where d_scores = d_out @ u^T is formed chunk by chunk. Each group's last blocks form
+// d_u = scores^T @ d_out.
 template <class T>
 __global__ void __launch_bounds__(kMostWarps<T> * kWarp, 2) attention_gradients(const __grid_constant__ Pass<T> pass) {
+  if (const int block = pass.block() - pass.tiles[0] - pass.tiles[1]; block >= 0) return apply<1>(pass, block);
   VectorGradient<T> gradient(pass);
   Sweep<T>& sweep = gradient.sweep;
   const Operand &own = pass.sides[gradient.side].values, &other = pass.sides[1 - gradient.side].values;
@@ -220,7 +184,8 @@ __global__ void __launch_bounds__(kMostWarps<T> * kWarp, 2) score_gradients(cons
   const Operand& given = pass.sides[0].values;
   const int64_t own_stride = gradient.side ? 1 : given.node, other_stride = gradient.side ? given.node : 1;
   const T* rows = given.start<T>(gradient.group) + sweep.first_row * own_stride;
-  const int own = pass.records[gradient.side].nodes - sweep.first_row, others = pass.records[1 - gradient.side].nodes;
+  const int own = pass.sides[gradient.side].records.nodes - sweep.first_row;
+  const int others = pass.sides[1 - gradient.side].records.nodes;
 
   sweep.start(0, {}, 0, 0);
   sweep.run(others, [&](const auto& tile) {
@@ -235,71 +200,59 @@ __global__ void __launch_bounds__(kMostWarps<T> * kWarp, 2) score_gradients(cons
   gradient.store();
 }
 
-// Packs q and k once, then launches kernels on them.
 template <class T>
 class Launcher {
  public:
-  Launcher(Call& call, const Side& queries, const Side& keys) : call_(call) {
-    pass_.sides[0] = queries, pass_.sides[1] = keys, pass_.groups = call.groups;
-    for (int side = 0; side < 2; ++side) {
-      const Operand& vectors = pass_.sides[side].vectors;
-      Records& records = pass_.records[side];
-      records = {nullptr, vectors.nodes, ceil_div(vectors.width, kFragment) * kFragment};
-      records.data = call.take_scratch<T>(call.groups.count * records.nodes * records.pitch<T>());
-    }
-    const Packing packing{{queries.vectors, keys.vectors},
-                          {pass_.records[0], pass_.records[1]},
-                          call.groups,
-                          static_cast<float>(call.problem.eps)};
-    const int64_t items = call.groups.count * (queries.vectors.nodes + keys.vectors.nodes);
-    call.launch(pack_records<T>, ceil_div(items * kPackLanes, kPackThreads), kPackThreads, 0, packing);
-  }
+  Launcher(Call& call, const Side& queries, const Side& keys) : call_(call), sides_{queries, keys} {}
 
-  void swap_sides() {
-    std::swap(pass_.sides[0], pass_.sides[1]);
-    std::swap(pass_.records[0], pass_.records[1]);
-  }
-
-  void apply() {
-    pass_.spans = ceil_div(pass_.sides[1].values.columns(), kChunk<T>);
-    launch(apply_scores<T>, 1, kChunkPitch<T>, kPanelPitch<T>);
-  }
+  void apply() { launch("apply_scores", apply_scores<T>, {chunks(), 0}, kChunkPitch<T>, kPanelPitch<T>); }
 
   void write() {
-    pass_.spans = ceil_div(pass_.records[1].nodes, kScoreColumns);
-    launch(write_scores<T>, 1, 0, kPanelPitch<T>);
+    launch("write_scores", write_scores<T>, {ceil_div(sides_[1].records.nodes, kScoreColumns), 0}, 0, kPanelPitch<T>);
   }
 
   void differentiate_attention() {
-    pass_.spans = 1;
-    launch(attention_gradients<T>, 2, kChunkPitch<T>, kChunkPitch<T>);
+    launch("attention_gradients", attention_gradients<T>, {1, 1 + chunks()}, kChunkPitch<T>, kChunkPitch<T>);
   }
 
   void differentiate_scores() {
-    pass_.spans = 1;
-    launch(score_gradients<T>, 2, 0, kPanelPitch<T>);
+    const int wanted[2] = {sides_[0].d_vectors.nodes > 0, sides_[1].d_vectors.nodes > 0};
+    if (wanted[0] || wanted[1]) launch("score_gradients", score_gradients<T>, wanted, 0, kPanelPitch<T>);
   }
 
  private:
+  int chunks() const { return ceil_div(sides_[1].values.columns(), kChunk<T>); }
+
   // More warps share each tile among more rows, but only a grid that fills a large card can afford them.
-  int warps_per_block(int nodes) const {
+  int warps_per_block(const int (&blocks_per_tile)[2]) const {
     constexpr int kFullGrid = 256, kSchedulers = 4;
-    const int slabs = ceil_div(nodes, kFragment);
-    const bool large = call_.groups.count * pass_.spans * ceil_div(slabs, kMostWarps<T>) >= kFullGrid;
-    return ceil_div(slabs, ceil_div(slabs, large ? kMostWarps<T> : kSchedulers));
+    int slabs = 0;
+    int64_t blocks = 0;
+    for (int side = 0; side < 2; ++side) {
+      const int side_slabs = blocks_per_tile[side] ? ceil_div(sides_[side].records.nodes, kFragment) : 0;
+      slabs = std::max(slabs, side_slabs);
+      blocks += call_.groups.count * blocks_per_tile[side] * ceil_div(side_slabs, kMostWarps<T>);
+    }
+    return ceil_div(slabs, ceil_div(slabs, blocks >= kFullGrid ? kMostWarps<T> : kSchedulers));
   }
 
-  void launch(void (*kernel)(Pass<T>), int own_sides, int values_pitch, int own_values_pitch) {
-    const int nodes[2] = {pass_.records[0].nodes, own_sides == 2 ? pass_.records[1].nodes : 0};
-    const int warps = warps_per_block(std::max(nodes[0], nodes[1]));
-    for (int side = 0; side < 2; ++side) pass_.tiles[side] = ceil_div(nodes[side], warps * kFragment);
-    pass_.layout = {pass_.records[0].template pitch<T>(), values_pitch, own_values_pitch};
-    const int64_t blocks = call_.groups.count * pass_.spans * (pass_.tiles[0] + pass_.tiles[1]);
-    call_.launch(kernel, blocks, warps * kWarp, pass_.layout.bytes(warps), pass_);
+  void launch(const char* name, void (*kernel)(Pass<T>), const int (&blocks_per_tile)[2], int values_pitch,
+              int own_values_pitch) {
+    const int warps = warps_per_block(blocks_per_tile);
+    Pass<T> pass = {};
+    int64_t blocks = 0;
+    for (int side = 0; side < 2; ++side) {
+      pass.sides[side] = sides_[side];
+      pass.tiles[side] = blocks_per_tile[side] ? ceil_div(sides_[side].records.nodes, warps * kFragment) : 0;
+      blocks += int64_t{pass.tiles[side]} * blocks_per_tile[side];
+    }
+    pass.blocks = static_cast<int>(blocks), pass.groups = call_.groups;
+    pass.layout = {sides_[0].records.template pitch<T>(), values_pitch, own_values_pitch};
+    call_.launch(name, kernel, call_.groups.count * blocks, warps * kWarp, pass.layout.bytes(warps), pass);
   }
 
   Call& call_;
-  Pass<T> pass_ = {};
+  const Side sides_[2];
 };
 
 }  // namespace
@@ -309,12 +262,8 @@ void tiled_forward(Call& call, const Side& queries, const Side& keys) {
 }
 
 void tiled_backward(Call& call, const Side& queries, const Side& keys) {
-  call.with_element_type([&](auto element) {
-    Launcher<decltype(element)> launcher(call, queries, keys);
-    launcher.differentiate_attention();
-    launcher.swap_sides();
-    launcher.apply();  // d_u = scores^T @ d_out
-  });
+  call.with_element_type(
+      [&](auto element) { Launcher<decltype(element)>(call, queries, keys).differentiate_attention(); });
 }
 
 void scores_forward(Call& call, const Side& queries, const Side& keys) {

@@ -15,24 +15,23 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import pytest
-
 from weaver_kernels.backends import cuda
+from weaver_kernels.backends.cuda_offline import on_cpu_tensors
 
 ROOT = Path(__file__).parents[2]
 SOURCES, SHIM, BUILD = ROOT / "csrc" / "cuda", Path(__file__).parent / "shim", ROOT / "build" / "cuda-emulation"
 SANITIZED = hasattr(ctypes.CDLL(None), "__asan_init")
-STREAM = 0x7F00_0000_1234  # a handle that does not fit 32 bits
 
 _SANITIZERS = "-fsanitize=alignment" + ",address" * SANITIZED
-_COMMON = ["-std=c++17", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", "-fcf-protection=none", f"-I{SHIM}"]
+_COMMON = ["-std=c++17", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", "-fcf-protection=none"]
+_COMMON += [f"-I{SHIM}", f"-I{SOURCES}"]
 # Fibers have stacks that AddressSanitizer does not know, so it leaves stack variables alone.
 _KERNEL_FLAGS = ["-O1", "-g1", _SANITIZERS, "-fno-sanitize-recover=all", "--param=asan-stack=0", "-xc++"]
 _STATE_FIELDS = (
     "skip_kernels",
     "seed",
     "launches",
-    "most_blocks",
+    "last_blocks",
     "most_threads",
     "most_shared_bytes",
     "device",
@@ -78,17 +77,13 @@ def fresh_state(library):
     return state
 
 
-@functools.cache
-def _backend_library():
-    return cuda.declare_functions(host_library(*sorted(SOURCES.glob("*.cu"))))
-
-
 @contextlib.contextmanager
-def emulated_cuda():
-    """Makes the `cuda` backend take CPU tensors, and yields the emulator's state."""
-    library = _backend_library()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cuda, "DEVICE_TYPE", "cpu")
-        patch.setattr(cuda, "library", lambda: library)
-        patch.setattr(cuda, "_stream", lambda index: STREAM)
+def emulated_cuda(replacements=()):
+    """Makes the `cuda` backend take CPU tensors, and yields the emulator's state.
+
+    Each of the `replacements` is built in place of the source of the same name.
+    """
+    sources = {path.name: path for path in (*sorted(SOURCES.glob("*.cu")), *replacements)}
+    library = cuda.declare_functions(host_library(*sources.values()))
+    with on_cpu_tensors(library):
         yield fresh_state(library)

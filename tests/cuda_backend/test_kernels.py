@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from tests.contract.harness import every_dtype
-from weaver import SpatialMask, kronecker_attention, masked_attention
+from weaver import SpatialMask, kronecker_attention, masked_attention, tanimoto_scores, use_backend
+from weaver_kernels import SCORES
 
 
 def star(nodes):
@@ -35,10 +36,53 @@ def test_more_steps_than_a_fragment_and_more_columns_than_a_chunk(emulated, dtyp
     emulated.check(kronecker_attention, emulated.kronecker_inputs(p=17, pq=33, n=35, h=1, d=33, dv=7, dtype=dtype))
 
 
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("score", SCORES)
+@pytest.mark.parametrize(("p", "pq", "dtype"), [(18, 35, torch.float32), (33, 17, torch.bfloat16)])
+def test_a_temporal_factor_of_several_fragments_and_panels(emulated, score, causal, p, pq, dtype):
+    inputs = emulated.kronecker_inputs(p=p, pq=p if causal else pq, n=3, h=1, d=2, dt=70, dtype=dtype)
+    emulated.check(kronecker_attention, inputs, score=score, causal=causal, scale=-0.3, mask=emulated.mask(3, 0.8))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_large_logits_in_the_temporal_softmax(emulated, sign):
+    inputs = emulated.kronecker_inputs(p=18, n=3, h=1, d=2, dt=16)
+    inputs["q_t"][..., 0], inputs["k_t"][..., 0] = 32, sign * 32  # every logit is near 256 or -256
+    emulated.check(kronecker_attention, inputs, score="softmax", mask=emulated.mask(3, 0.8))
+
+
+@pytest.mark.parametrize("density", [None, 0.5])
+def test_values_wider_than_a_chunk(emulated, density):
+    inputs = emulated.kronecker_inputs(p=2, n=5, h=1, d=4, dv=301, dtype=torch.float16)
+    emulated.check(kronecker_attention, inputs, mask=emulated.mask(5, density))
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(3, 90), (90, 3)])
+@pytest.mark.parametrize("score", ["cosine", "softmax"])
+def test_rectangular_masks(emulated, score, queries, keys):
+    allowed = torch.rand(queries, keys, generator=emulated.generator) < 0.1
+    allowed[1] = allowed[:, 2] = True  # a hub on the shorter side
+    inputs = emulated.kronecker_inputs(p=2, nq=queries, n=keys, h=1, d=8)
+    emulated.check(kronecker_attention, inputs, score=score, mask=SpatialMask.from_dense(allowed))
+
+
+@pytest.mark.parametrize("wanted", ["q", "k"])
+def test_one_gradient_of_the_scores_alone(emulated, wanted):
+    inputs = {"q": emulated.randn(2, 70, 5), "k": emulated.randn(2, 19, 5)}
+    emulated.check(tanimoto_scores, inputs)
+    both = emulated.run(tanimoto_scores, inputs)
+    leaf = inputs[wanted].requires_grad_()
+    with use_backend("cuda"):
+        tanimoto_scores(**inputs).backward(both["d_out"])
+    assert torch.equal(leaf.grad, both[f"d_{wanted}"])
+
+
 def test_blocks_of_six_warps(emulated, emulator):
     inputs = emulated.kronecker_inputs(b=64, h=4, p=1, n=3, nq=81, d=2, dtype=torch.bfloat16)
-    emulated.check(kronecker_attention, inputs)
+    with use_backend("cuda"):
+        kronecker_attention(**inputs)
     assert emulator.most_threads == 6 * 32
+    emulated.check(kronecker_attention, inputs)
 
 
 @pytest.mark.parametrize("offset", [1, 2, 4])

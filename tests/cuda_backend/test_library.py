@@ -11,8 +11,8 @@ import pytest
 from weaver_kernels.backends import native
 
 LIBRARY = native.LIBRARY_FOLDER / "libweaver_cuda.so"
-KERNELS = {"pack_records", "apply_scores", "write_scores", "attention_gradients", "score_gradients"}
-KERNELS |= {"mix_steps", "sum_parts", "gather_neighbours"}
+KERNELS = {"prepare_operands", "apply_scores", "write_scores", "attention_gradients", "score_gradients"}
+KERNELS |= {"value_gradients", "factor_gradients", "gather_neighbours"}
 
 pytestmark = pytest.mark.skipif(not LIBRARY.exists(), reason="the CUDA library was not built")
 
@@ -37,15 +37,16 @@ def test_no_kernel_spills_registers(architecture):
 
 def test_later_cards_get_ptx_that_uses_tensor_cores_for_16_bit_types_only():
     entries = read_with("cuobjdump", "--dump-ptx").split(".entry ")[1:]
-    dense = [entry for entry in entries if re.match(r"\S*(_scores|_gradients|mix_steps)I", entry)]
-    assert len(dense) == 15
+    dense = [entry for entry in entries if re.match(r"\S*(_scores|_operands|(?<!factor)_gradients)I", entry)]
+    assert len(dense) == 18
     assert all(("mma.sync" in entry) == ("Float16" in entry.split("(")[0]) for entry in dense)
     assert not any(re.search(r"\s(atom|red)\.(global|shared|add)", entry) for entry in entries)
 
 
 def test_it_exports_only_its_c_interface():
     exported = {line.split()[-1] for line in read_with("nm", "--dynamic", "--defined-only").splitlines()}
-    assert exported == {f"weaver_cuda_{name}" for name in ("runtime_version", "try_device", "scratch_bytes", "run")}
+    functions = "cuda_runtime_version", "cuda_try_device", "cuda_schedule", "cuda_run", "interface_bytes"
+    assert exported == {f"weaver_{name}" for name in functions}
 
 
 def test_it_needs_nothing_of_torch_python_or_a_cuda_install():

@@ -2,88 +2,147 @@
 
 import ctypes
 import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from weaver_kernels.backends import native
-from weaver_kernels.backends.interface import Attention, Gradients, Need, Outputs, Scores
+from weaver_kernels.backends.interface import Call, Passes, Tensors
 
-DEVICE_TYPE = "cuda"
-MAX_HEAD_WIDTH = 64
 _OLDEST_CAPABILITY = (8, 0)
+_PLACEHOLDER = torch.empty(1, device="cpu")  # its address tells the library that a call has some tensor
+
+
+class Configuration(NamedTuple):
+    """The kernel instances of both passes, and the numbers that choose among the ways through them."""
+
+    kernels: tuple[str, ...]
+    dtype: torch.dtype
+    score: str
+    causal: bool
+    masked: bool
+    aligned: bool
+    sizes: tuple[int, ...]  # head widths and steps
+
+
+class Schedule(NamedTuple):
+    """What one pass takes."""
+
+    problem: bytes
+    kernels: tuple[str, ...]  # one for each launch
+    scratch_bytes: int
+    refusal: str | None
+
+
+class Report(ctypes.Structure):
+    """`Schedule` in csrc/cuda/call.cuh."""
+
+    _fields_ = [("scratch_bytes", ctypes.c_int64), ("kernels", ctypes.c_char * 512)]
 
 
 @functools.cache
 def library() -> ctypes.CDLL | str:
-    """The loaded library, or the reason why it cannot run."""
+    """The loaded library, or the reason why it cannot be had. Loading it needs no GPU."""
     loaded = native.load_library("cuda")
-    missing = [reason for reason in (loaded, _missing_gpu()) if isinstance(reason, str)]
-    if isinstance(loaded, str) or missing:
-        return ", and ".join(missing)
-    # The library has its own CUDA runtime, which may need a newer driver than torch's does.
-    error = declare_functions(loaded).weaver_cuda_try_device(torch.cuda.current_device())
-    if error:
-        return f"its library, built with CUDA {_runtime_version(loaded)}, does not start here ({error.decode()})"
+    return loaded if isinstance(loaded, str) else declare_functions(loaded)
+
+
+def required_library() -> ctypes.CDLL:
+    loaded = library()
+    if isinstance(loaded, str):
+        raise RuntimeError(f"the cuda backend cannot run: {loaded}")
     return loaded
 
 
 def declare_functions(loaded: ctypes.CDLL) -> ctypes.CDLL:
     """Tell ctypes the signatures of csrc/cuda/entry.cu."""
-    loaded.weaver_cuda_try_device.restype = loaded.weaver_cuda_run.restype = ctypes.c_char_p
-    loaded.weaver_cuda_scratch_bytes.restype = ctypes.c_int64
-    loaded.weaver_cuda_run.argtypes = ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p
+    for function in (loaded.weaver_cuda_try_device, loaded.weaver_cuda_schedule, loaded.weaver_cuda_run):
+        function.restype = ctypes.c_char_p
+    call = ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int
+    loaded.weaver_cuda_schedule.argtypes = *call, ctypes.POINTER(Report)
+    loaded.weaver_cuda_run.argtypes = *call, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p
     return loaded
 
 
 def describe() -> str:
-    """The CUDA version and the card in use."""
+    """The CUDA version that the library was built with."""
     loaded = library()
-    return loaded if isinstance(loaded, str) else f"CUDA {_runtime_version(loaded)}, {torch.cuda.get_device_name()}"
+    if isinstance(loaded, str):
+        return loaded
+    version = loaded.weaver_cuda_runtime_version()
+    return f"built with CUDA {version // 1000}.{version % 1000 // 10}"
 
 
-def unavailable(device_type: str) -> str | None:
-    if device_type != DEVICE_TYPE:
-        return f"it takes CUDA tensors, not {device_type} ones"
-    loaded = library()
-    return loaded if isinstance(loaded, str) else None
+def unavailable(device: torch.device) -> str | None:
+    if device.type != "cuda":
+        return f"it takes CUDA tensors, not {device.type} ones"
+    missing = [reason for reason in (library(), _missing_gpu()) if isinstance(reason, str)]
+    if missing:
+        return ", and ".join(missing)
+    return _unfit(torch.cuda.current_device() if device.index is None else device.index)
 
 
-def declines(need: Need) -> str | None:
-    if need.depth > MAX_HEAD_WIDTH or need.width > MAX_HEAD_WIDTH:
-        return f"it covers head widths up to {MAX_HEAD_WIDTH}, not {max(need.depth, need.width)}"
-    if need.op == "kronecker_attention" and not need.masked and need.score != "tanimoto":
-        return f"without a mask it covers Tanimoto scores, not {need.score}"
-    return None
+def declines(call: Call) -> str | None:
+    x, kronecker = call.layouts, call.op == "kronecker_attention"
+    options = {
+        "bias": x.bias is not None,
+        "present": x.present is not None,
+        "causal": call.causal and not kronecker,
+        "dropout": call.dropout > 0,
+        "return_weights": x.weights is not None,
+    }
+    if any(options.values()):
+        return f"it covers {call.op} without {' or '.join(name for name, used in options.items() if used)}"
+    if kronecker and call.edges is None and call.score != "tanimoto":
+        return f"without a mask it covers Tanimoto scores, not {call.score}"
+    return next(filter(None, (each.refusal for each in _schedules(call))), None)
 
 
-def attention_forward(call: Attention, outputs: Outputs) -> None:
-    _run(native.attention_problem(call, outputs), call.q.device)
+def configure(call: Call) -> Configuration:
+    x = call.layouts
+    kernels = tuple(name for each in _schedules(call) for name in each.kernels)
+    sizes = [x.q.shape[4]]
+    if x.v is not None:
+        sizes += x.v.shape[2], x.v.shape[5]
+    if x.q_t is not None:
+        sizes += x.q_t.shape[2], x.q_t.shape[4]
+    return Configuration(
+        kernels, x.q.dtype, call.score, call.causal, call.edges is not None, call.aligned, tuple(sizes)
+    )
 
 
-def attention_backward(call: Attention, outputs: Outputs, d_out: Tensor, grads: Gradients) -> None:
-    _run(native.attention_problem(call, outputs, d_out, grads), call.q.device)
+def plan(call: Call, configuration: Configuration) -> Passes:
+    call = call._replace(aligned=configuration.aligned)
+    return Passes(*(_pass(call, each) for each in _schedules(call)))
 
 
-def scores_forward(call: Scores, out: Tensor) -> None:
-    _run(native.scores_problem(call, out), call.q.device)
+def schedule(call: Call, *, backward: bool) -> Schedule:
+    """Has the library walk through a pass without running it, which needs no GPU."""
+    problem, report = native.problem(call, backward=backward), Report()
+    addresses = native.addresses(Tensors._make(None if x is None else _PLACEHOLDER for x in call.layouts))
+    refusal = required_library().weaver_cuda_schedule(problem, addresses, call.aligned, report)
+    return Schedule(problem, tuple(report.kernels.decode().split()), report.scratch_bytes, refusal and refusal.decode())
 
 
-def scores_backward(call: Scores, d_out: Tensor, d_q: Tensor, d_k: Tensor) -> None:
-    _run(native.scores_problem(call, d_out, (d_q, d_k)), call.q.device)
+def _schedules(call: Call) -> list[Schedule]:
+    return [schedule(call, backward=backward) for backward in (False, True)]
 
 
-def _run(problem: bytes, device: torch.device) -> None:
-    loaded = library()
-    assert not isinstance(loaded, str)
-    # Torch hands this memory out again only to later work on the same stream, so it may be dropped at once.
-    size = loaded.weaver_cuda_scratch_bytes(problem)
-    scratch = torch.empty(size, dtype=torch.uint8, device=device) if size else None
-    index = -1 if device.index is None else device.index
-    with torch.cuda.device(index):
-        error = loaded.weaver_cuda_run(problem, None if scratch is None else scratch.data_ptr(), index, _stream(index))
-    if error:
-        raise RuntimeError(f"the CUDA kernels could not be launched: {error.decode()}")
+def _pass(call: Call, planned: Schedule) -> Callable[[Tensors], None]:
+    problem, scratch_bytes, aligned, device = planned.problem, planned.scratch_bytes, call.aligned, call.device
+    run, index = required_library().weaver_cuda_run, -1 if device.index is None else device.index
+
+    def run_pass(tensors: Tensors) -> None:
+        # Torch hands this memory out again only to later work on the same stream, so it may be dropped at once.
+        scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device=device) if scratch_bytes else None
+        start = None if scratch is None else scratch.data_ptr()
+        with torch.cuda.device(index):
+            error = run(problem, native.addresses(tensors), aligned, start, index, _stream(index))
+        if error:
+            raise RuntimeError(f"the CUDA kernels could not be launched: {error.decode()}")
+
+    return run_pass
 
 
 def _stream(device_index: int) -> int:
@@ -96,13 +155,15 @@ def _missing_gpu() -> str | None:
         return f"torch {torch.__version__} was built without CUDA"
     if not torch.cuda.is_available():
         return f"torch finds no GPU with a driver for CUDA {torch.version.cuda}"
-    for index in range(torch.cuda.device_count()):
-        major, minor = torch.cuda.get_device_capability(index)
-        if (major, minor) < _OLDEST_CAPABILITY:
-            return f"it needs compute capability 8.0, but {torch.cuda.get_device_name(index)} has {major}.{minor}"
     return None
 
 
-def _runtime_version(loaded: ctypes.CDLL) -> str:
-    version = loaded.weaver_cuda_runtime_version()
-    return f"{version // 1000}.{version % 1000 // 10}"
+@functools.cache
+def _unfit(device_index: int) -> str | None:
+    major, minor = torch.cuda.get_device_capability(device_index)
+    if (major, minor) < _OLDEST_CAPABILITY:
+        return f"it needs compute capability 8.0, but {torch.cuda.get_device_name(device_index)} has {major}.{minor}"
+    # The library has its own CUDA runtime, which may need a newer driver than torch's does.
+    with torch.cuda.device(device_index):
+        error = required_library().weaver_cuda_try_device(device_index)
+    return error and f"its library, {describe()}, does not start here ({error.decode()})"

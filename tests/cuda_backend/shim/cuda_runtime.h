@@ -19,7 +19,7 @@ struct dim3 {
 };
 extern dim3 threadIdx, blockIdx, blockDim;
 
-enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorInvalidConfiguration };
+enum cudaError_t { cudaSuccess, cudaErrorInvalidValue };
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
 struct cudaFuncAttributes {};
 using cudaStream_t = struct Stream*;

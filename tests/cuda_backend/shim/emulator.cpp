@@ -21,7 +21,7 @@ dim3 threadIdx, blockIdx, blockDim;
 struct EmulatorState {
   int64_t skip_kernels;  // check and count launches without running them
   int64_t seed;          // of the thread order
-  int64_t launches, most_blocks, most_threads, most_shared_bytes, device, stream;
+  int64_t launches, last_blocks, most_threads, most_shared_bytes, device, stream;
 };
 __attribute__((visibility("default"))) EmulatorState emulator_state;
 
@@ -154,7 +154,7 @@ cudaError_t launch(Kernel kernel, Thread thread, const void* arguments, dim3 gri
   }
   EmulatorState& state = emulator_state;
   state.launches += 1, state.stream = reinterpret_cast<intptr_t>(stream);
-  state.most_blocks = std::max<int64_t>(state.most_blocks, grid.x);
+  state.last_blocks = grid.x;
   state.most_threads = std::max<int64_t>(state.most_threads, block.x);
   state.most_shared_bytes = std::max<int64_t>(state.most_shared_bytes, shared_bytes);
   if (state.skip_kernels) return cudaSuccess;
@@ -222,6 +222,4 @@ cudaError_t cudaSetDevice(int device) {
   return cudaSuccess;
 }
 
-const char* cudaGetErrorString(cudaError_t error) {
-  return error == cudaErrorInvalidConfiguration ? "invalid configuration argument" : emulator::fault;
-}
+const char* cudaGetErrorString(cudaError_t) { return emulator::fault; }
