@@ -3,6 +3,11 @@
 import argparse
 import importlib.metadata
 import platform
+import warnings
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import torch
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -10,22 +15,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    import warnings
-
     import torch
 
-    from weaver_kernels import backend_for
     from weaver_kernels.backends import KERNEL_BACKENDS
 
     print(f"weaver {_version()}, torch {torch.__version__}, Python {platform.python_version()}\n")
+    gpus = [torch.device("cuda", index) for index in range(torch.cuda.device_count() * torch.cuda.is_available())]
+    served = set()
     for name, backend in KERNEL_BACKENDS.items():
-        reason = backend.unavailable(device_type_of(name))
-        print(f"{name:<11}{'ready' if reason is None else 'unavailable':<13}{reason or backend.describe()}")
-    print(f"{'torch':<11}{'ready':<13}plain PyTorch on any device; may store N x N")
-    print(f"{'reference':<11}{'ready':<13}the dense definition, for checking\n")
-    with warnings.catch_warnings(action="ignore"):  # the table above has said why
-        for device in ("cpu", "cuda") if torch.cuda.is_available() else ("cpu",):
-            print(f"For {device} tensors, auto takes the {backend_for(device, torch.float32)} backend.")
+        kind = device_type_of(name)
+        devices = gpus if kind == "cuda" and gpus else [torch.device(kind)]
+        reasons = {device: backend.unavailable(device) for device in devices}
+        served |= {device for device, reason in reasons.items() if reason is None}
+        distinct = dict.fromkeys(reasons.values())
+        for reason in distinct:  # cards of different kinds may get different answers
+            where = ", ".join(str(device) for device in devices if reasons[device] == reason)
+            text = f"on {where}: " * (len(distinct) > 1) + (reason or backend.describe())
+            _print_row(name, "unavailable" if reason else "ready", text)
+    _print_row("torch", "ready", "plain PyTorch on any device; may store N x N")
+    _print_row("reference", "ready", "the dense definition, for checking\n")
+    for device in (torch.device("cpu"), *gpus):
+        _print_choice(device, with_warnings=device in served)  # otherwise the table has said it all
 
 
 def device_type_of(backend: str) -> str:
@@ -33,6 +43,24 @@ def device_type_of(backend: str) -> str:
     from weaver_kernels.backends import triton
 
     return "cpu" if backend == "cpu" or (backend == "triton" and triton.interpreted()) else "cuda"
+
+
+def _print_row(name: str, status: str, text: str) -> None:
+    print(f"{name:<11}{status:<13}{text}")
+
+
+def _print_choice(device: "torch.device", *, with_warnings: bool) -> None:
+    """On a GPU this tries the kernels, so a fault in them or a missing compiler shows here."""
+    import torch
+
+    from weaver_kernels import backend_for
+
+    with warnings.catch_warnings(record=True, action="always", category=RuntimeWarning) as caught:
+        backend = backend_for(device, torch.float32)
+    card = f" ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else ""
+    print(f"For {device} tensors{card}, auto takes the {backend} backend.")
+    if caught and with_warnings:
+        print(*(f"Warning: {warning.message}" for warning in caught), sep="\n")
 
 
 def _version() -> str:
