@@ -22,7 +22,9 @@ def measure(problem: Problem, effort: Effort, backends: Sequence[str] = ()) -> R
     """By default on every kernel backend of the device that serves the case."""
     case, device = problem.case, problem.device
     if case.dropout:  # the peers draw other random numbers, so they are compared without
-        _entered(Problem(replace(case, dropout=0.0), device, problem.mask), Effort(compile=False), backends)
+        _entered(
+            Problem(replace(case, dropout=0.0), device, problem.mask), Effort(compile=False, details=False), backends
+        )
     result = _entered(problem, effort, backends).decide()
     result.pairs = problem.pairs
     if result.contenders and effort.details:
