@@ -1,10 +1,10 @@
 """Reading series of detector readings, and writing forecasts. Names load on first use, to keep `--help` quick."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from weaver.data.options import ReadOptions, add_read_arguments
 from weaver.data.split import Split, split_windows
+from weaver.lazy import load_on_use
 
 if TYPE_CHECKING:
     from weaver.data.holidays import Holidays, read_holidays
@@ -31,21 +31,4 @@ __all__ = [
     "split_windows",
     "write_forecast",
 ]
-_MODULES = {
-    "Holidays": "holidays",
-    "read_holidays": "holidays",
-    "Plausibility": "plausibility",
-    "PRESETS": "presets",
-    "fetch_graph": "presets",
-    "read_series": "read",
-    "Calendar": "series",
-    "Series": "series",
-    "simulate_traffic": "simulate",
-    "write_forecast": "write",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+__getattr__, __dir__ = load_on_use(__name__)
