@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 from weaver import SpatialMask
@@ -33,3 +34,12 @@ def output_and_gradients(function, x, parameters):
     output = function(x)
     upstream = torch.randn(output.shape, generator=torch.Generator().manual_seed(2))
     return output, *torch.autograd.grad(output, [x, *parameters], upstream.to(output.dtype))
+
+
+def run_as_onnx(module, example, inputs):
+    """Exports with one set of named inputs, and gives onnxruntime's result for another."""
+    pytest.importorskip("onnxscript")
+    runtime = pytest.importorskip("onnxruntime")
+    graph = torch.onnx.export(module, (), kwargs=example, verbose=False).model_proto
+    session = runtime.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"])
+    return torch.from_numpy(session.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})[0])

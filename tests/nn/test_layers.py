@@ -1,5 +1,7 @@
 """What each layer computes."""
 
+import copy
+
 import pytest
 import torch
 from torch import nn
@@ -122,3 +124,15 @@ def test_a_mask_without_edges_gives_zeros(kind):
 def test_mistakes_are_named(build, error, message):
     with pytest.raises(error, match=message):
         build()
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_large_projection_is_still_a_linear_map(bias):
+    """From this size on, some processors take it to another library."""
+    projection = KroneckerAttention(128, 4, bias=bias).v_proj
+    for parameter in projection.parameters():
+        nn.init.normal_(parameter, std=0.1)
+    x, exact = torch.randn(3, 7, 201, 128), copy.deepcopy(projection).double()
+    found = output_and_gradients(projection, x, projection.parameters())
+    for ours, theirs in zip(found, output_and_gradients(exact, x.double(), exact.parameters()), strict=True):
+        assert (ours - theirs).abs().max() < torch.finfo().eps * (3 * 7 * 201) ** 0.5 * theirs.abs().max()

@@ -2,9 +2,11 @@
 
 import copy
 import io
+from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch import nn
 from torch.testing import assert_close
 
@@ -125,3 +127,13 @@ def test_a_bad_saved_mask_is_refused(key, value):
     with pytest.raises(RuntimeError, match="not a valid mask"):
         layer.load_state_dict(layer.state_dict() | {key: value}, strict=False)
     assert torch.equal(layer.mask.to_dense(), allowed_pairs())
+
+
+@every_layer
+def test_a_state_dict_of_release_0_1_loads_and_gives_what_it_did(kind):
+    stored = load_file(Path(__file__).with_name("stored_layers.safetensors"))  # never regenerate it
+    state = {key.removeprefix(f"{kind}."): tensor for key, tensor in stored.items() if key.startswith(kind)}
+    layer = make_layer(kind).eval()
+    layer.load_state_dict(state)
+    assert_close(layer(stored["x"]), stored[f"output.{kind}"])
+    assert layer.state_dict().keys() == state.keys()

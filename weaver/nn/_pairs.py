@@ -1,0 +1,96 @@
+"""torch's attention masks, in the forms that the operators take."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from weaver_kernels import SpatialMask, masked_attention
+
+
+class Pairs(NamedTuple):
+    """Which pairs attend, and with what bias: the arguments of `masked_attention`."""
+
+    mask: SpatialMask | None = None
+    bias: Tensor | None = None
+    present: Tensor | None = None
+    causal: bool = False
+
+    def attend(
+        self, q: Tensor, k: Tensor, v: Tensor, dropout: float, scale: float | None = None, weights: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        """The output, and the weights if they were asked for."""
+        options: dict[str, Any] = {"bias": self.bias, "present": self.present, "causal": self.causal}
+        if weights:
+            return masked_attention(q, k, v, self.mask, scale=scale, dropout=dropout, return_weights=True, **options)
+        return masked_attention(q, k, v, self.mask, scale=scale, dropout=dropout, **options), None
+
+    def with_keys(self, mask: Tensor, allows: bool) -> "Pairs":
+        """These pairs, under a mask (..., N) of the keys too."""
+        present = _as_present(mask, allows)
+        if present is not None:
+            return self._replace(present=present)
+        bias = mask[..., None, None, :] if self.mask is None else mask[..., self.mask.edges().keys, None]
+        return self._replace(bias=bias if self.bias is None else self.bias + bias)
+
+
+def as_bias(mask: Tensor, allows: bool) -> Tensor:
+    """A float mask as it is, and a bool mask as 0 and -inf. `allows` is the value that lets a pair attend."""
+    if mask.is_floating_point():
+        return mask
+    return torch.where(mask, 0.0, -math.inf) if allows else torch.where(mask, -math.inf, 0.0)
+
+
+def _as_present(mask: Tensor, allows: bool) -> Tensor | None:
+    """A mask of keys (..., N) as bool, or None if it also holds a bias."""
+    if not mask.is_floating_point():
+        return mask if allows else ~mask
+    if mask.requires_grad or not is_readable(mask):
+        return None
+    values = _values(mask)
+    present = values == 0
+    return torch.from_numpy(present) if (present | (values == -math.inf)).all() else None
+
+
+def as_sparse(mask: Tensor, allows: bool, most_edges: float) -> Pairs | None:
+    """A CPU mask (M, N) as a `SpatialMask` and a bias on its edges, or None if it allows too many pairs."""
+    values = _values(mask)
+    allowed = values != -math.inf if mask.is_floating_point() else values if allows else ~values
+    if np.count_nonzero(allowed) > most_edges:
+        return None
+    places = np.flatnonzero(allowed)
+    sparse = _mask_of(places.tobytes(), *values.shape)
+    if not mask.is_floating_point() or not (mask.requires_grad or values.take(places).any()):
+        return Pairs(sparse)
+    return Pairs(sparse, mask.take(torch.from_numpy(places))[:, None])
+
+
+def is_readable(mask: Tensor) -> bool:
+    """Whether Python may look at its values: not from a GPU, which would have to wait, nor while torch records."""
+    return mask.is_cpu and not torch.compiler.is_compiling() and not is_transformed(mask)
+
+
+def is_transformed(x: Tensor) -> bool:
+    """Whether x may stand for other values, or carry a tangent. torch has no public way to ask."""
+    return (
+        type(x) not in (Tensor, torch.nn.Parameter)
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or (not torch.compiler.is_compiling() and torch._C._len_torch_dispatch_stack() > 0)
+    )
+
+
+def _values(mask: Tensor) -> np.ndarray:
+    """NumPy compares and counts several times faster than torch does, but has no bfloat16."""
+    return (mask.float() if mask.dtype in (torch.bfloat16, torch.float16) else mask).numpy(force=True)
+
+
+@functools.lru_cache(maxsize=8)
+def _mask_of(places: bytes, queries: int, keys: int) -> SpatialMask:
+    """Remembered by content. A tensor's identity or version would miss writes through `.data` or NumPy."""
+    rows, columns = np.divmod(np.frombuffer(places, np.intp), keys)
+    return SpatialMask.from_edge_index(torch.from_numpy(np.stack([columns, rows])), keys, queries)
