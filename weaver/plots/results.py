@@ -10,7 +10,7 @@ import torch
 from matplotlib.ticker import MaxNLocator
 
 from weaver.data import Series
-from weaver.plots.canvas import BLUE, GREEN, GREY, ORANGE, RED, label, picture
+from weaver.plots.canvas import BLUE, GREEN, GREY, ORANGE, RED, label, legend_below, picture, tick_in, time_unit
 from weaver.training.metrics import Scores
 from weaver.training.report import METRICS, shown_horizons
 from weaver.training.scoring import forecaster
@@ -31,7 +31,7 @@ def draw_run(run: StoredRun, series: Series) -> None:
     else:
         part, baselines = "validation", metrics["validation_baselines"]
         windows = range(record.validation_row, record.test_row)
-    draw_horizons(run.folder / "horizons.png", {run.model.name: metrics[part], **baselines}, part)
+    draw_horizons(run.folder / "horizons.png", {run.model.name: metrics[part], **baselines}, part, series.step)
     shown = min(SHOWN_STEPS, max(MOST_FORECASTS // len(record.sensors), 2))
     draw_forecast(run.folder / "forecast.png", run, series, windows[:shown], part)
 
@@ -48,15 +48,18 @@ def draw_curves(path: Path, log: pd.DataFrame, loss: str) -> None:
         axes.legend()
 
 
-def draw_horizons(path: Path, scores: Mapping[str, Scores], part: str) -> None:
+def draw_horizons(path: Path, scores: Mapping[str, Scores], part: str, step: pd.Timedelta | None = None) -> None:
     with picture(path, f"Error by horizon, on the {part} windows", 10, 3.8) as figure:
         for axes, (metric, heading) in zip(figure.subplots(1, 3), METRICS.items(), strict=True):
-            for (name, score), color in zip(scores.items(), cycle((BLUE, GREY, ORANGE, GREEN))):
+            for (name, score), color in zip(scores.items(), cycle((BLUE, GREY, ORANGE, GREEN, RED))):
                 errors = np.array(score["by_horizon"][metric], dtype=float)
-                axes.plot(np.arange(1, len(errors) + 1), errors, ".-", color=color, label=name.replace("_", " "))
-            axes.set(title=heading, xlabel="steps ahead", ylim=(0, None))
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(scores))
+                length, unit = time_unit(step, len(errors))
+                axes.plot(
+                    np.arange(1, len(errors) + 1) * length, errors, ".-", color=color, label=name.replace("_", " ")
+                )
+            axes.set(title=heading, xlabel=f"{unit} ahead", ylim=(0, None))
+            tick_in(axes.xaxis, unit)
+        legend_below(figure, axes)
 
 
 def draw_forecast(path: Path, run: StoredRun, series: Series, starts: range, part: str) -> None:
@@ -69,6 +72,7 @@ def draw_forecast(path: Path, run: StoredRun, series: Series, starts: range, par
     batches = torch.arange(starts.start, starts.stop, device=run.device).split(run.batch_size)
     forecasts = torch.cat([forecast(windows.cut(batch))[:, :, sensors] for batch in batches]).cpu().numpy()
     times = np.arange(len(series.values))[rows] if series.times is None else series.times[rows]
+    length, unit = time_unit(series.step, horizon)
 
     title = f"Forecast against truth: {label(Path(series.name).name)}, start of the {part} period"
     with picture(path, title, 10, 1 + 2 * len(sensors)) as figure:
@@ -77,12 +81,12 @@ def draw_forecast(path: Path, run: StoredRun, series: Series, starts: range, par
             axes.plot(times, truth[:, sensor], color="black", linewidth=0.8, label="truth")
             for ahead, color in {shown_horizons(horizon)[0]: BLUE, horizon: ORANGE}.items():
                 at = times[ahead - 1 :][: len(starts)]
-                name = f"forecast {ahead} step{'s' * (ahead > 1)} ahead"
+                name = f"forecast {ahead * length:g} {unit.removesuffix('s' * (ahead * length == 1))} ahead"
                 axes.plot(at, forecasts[:, ahead - 1, index], color=color, linewidth=1.1, label=name)
             axes.set_title(f"sensor {label(series.sensors[sensor])}", loc="left")
             axes.set_ylabel(label(series.measure or "reading"))
         axes.set_xlabel("step" if series.times is None else "")
-        figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+        legend_below(figure, axes)
 
 
 def varied_sensors(readings: np.ndarray, count: int) -> list[int]:
