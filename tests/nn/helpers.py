@@ -37,9 +37,10 @@ def output_and_gradients(function, x, parameters):
 
 
 def run_as_onnx(module, example, inputs):
-    """Exports with one set of named inputs, and gives onnxruntime's result for another."""
+    """Exports with one set of named inputs, and gives onnxruntime's result for another, of any batch size."""
     pytest.importorskip("onnxscript")
     runtime = pytest.importorskip("onnxruntime")
-    graph = torch.onnx.export(module, (), kwargs=example, verbose=False).model_proto
+    any_batch = {name: {0: "batch"} if name != "edge_bias" else None for name in example}
+    graph = torch.onnx.export(module, (), kwargs=example, dynamic_shapes=any_batch, verbose=False).model_proto
     session = runtime.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"])
     return torch.from_numpy(session.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})[0])

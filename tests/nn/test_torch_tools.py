@@ -1,4 +1,4 @@
-"""The layers under torch's own tools: checkpointing, FLOP counting, torch.func, meta tensors and ONNX."""
+"""The layers and models under torch's own tools: checkpointing, FLOP counting, torch.func, meta tensors and ONNX."""
 
 import pytest
 import torch
@@ -6,6 +6,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
+from tests.models.helpers import make_model, make_window
 from tests.nn.helpers import HEADS, NODES, WIDTH, make_input, make_layer, make_mask, output_and_gradients, run_as_onnx
 from weaver import use_backend
 
@@ -80,5 +81,13 @@ def test_padding_and_bias_compile_as_one_graph(kind):
 @every_layer
 def test_onnxruntime_gives_the_same(kind):
     layer, options = make_layer(kind, make_mask()).eval(), call_options(kind)
-    other = {"x": 2 * make_input(), "present": ~PRESENT.flip(0), "edge_bias": -options["edge_bias"]}
+    other = {"x": 2 * make_input(batch=3), "present": ~PRESENT[[1, 0, 0]], "edge_bias": -options["edge_bias"]}
     assert_close(run_as_onnx(layer, {"x": make_input(), **options}, other), layer(**other))
+
+
+@pytest.mark.parametrize("name", ["weaver", "ieeaformer"])
+def test_onnxruntime_gives_a_models_forecast(name):
+    model, names = make_model(name).eval(), ("readings", "observed", "time_of_day", "weekday")
+    example, other = (dict(zip(names, make_window(batch=batch), strict=True)) for batch in (2, 5))
+    other["readings"][~other["observed"]] = torch.nan
+    assert_close(run_as_onnx(model, example, other), model(**other))
