@@ -75,7 +75,7 @@ def plot(path: Path, sensor: str, truth: Tensor, forecast: Tensor, latest: Tenso
     axes, hours = figure.subplots(), torch.arange(STEPS_PER_DAY) * 24 / STEPS_PER_DAY
     axes.plot(hours, latest, color="0.75", label="repeating the latest reading")
     axes.plot(hours, truth, color="black", linewidth=1, label="measured")
-    axes.plot(hours, forecast, color="tab:orange", label="forecast")
+    axes.plot(hours, forecast.where(latest.isfinite(), torch.nan), color="tab:orange", label="forecast")
     axes.set(title=f"Sensor {sensor}, {5 * HORIZON} minutes ahead, on a day held out from training")
     axes.set(xlabel="hour of the day", ylabel="speed (km/h)", xlim=(0, 24), xticks=range(0, 25, 3))
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
