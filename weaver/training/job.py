@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from weaver.data import Plausibility, Series, Split, fetch_graph, split_windows
+from weaver.data.series import DAY
 from weaver.errors import InputError
 from weaver.graphs import Graph, read_graph
 from weaver.machine import can_compile, has_bfloat16
@@ -17,6 +18,7 @@ from weaver.training.settings import Settings
 from weaver.training.statistics import Scaler, Usual
 from weaver.training.windows import count_targets
 
+MINUTE = DAY / 1440
 # Compiling pays from about this many positions in all, where each step's overhead counts as STEP_POSITIONS more.
 COMPILE_POSITIONS, STEP_POSITIONS = 150_000_000, 12_000
 
@@ -59,6 +61,8 @@ def prepare(
     """Splits the series, takes statistics from its training span alone, and builds the model on the CPU."""
     run = settings.run
     split = split or _without_test_targets(split_windows(len(series.values), run.history, run.horizon, series.ratios))
+    if series.slots_per_day is None and series.step and series.step < min(MINUTE, DAY / len(series.values)):
+        series = replace(series, slots_per_day=1)  # no time of day comes twice, so tables by it would only fill memory
     limits = Plausibility.fit(series.head(split.train_rows))
     series, notes = guarded(series, limits) if run.guard else (series, ())
     target_counts = count_targets(series, run.history, run.horizon)

@@ -1,7 +1,7 @@
 """run.json: what a run knows of its model and of the data that trained it."""
 
 import zlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -11,7 +11,7 @@ import pandas as pd
 from weaver.checked import Checked, Count
 from weaver.data import Holidays, ReadOptions, Series
 from weaver.errors import InputError
-from weaver.formats import FORMAT
+from weaver.formats import FORMAT, former_reading
 from weaver.models.build import read_description
 from weaver.models.forecaster import Description
 from weaver.training.folder import RECORD, holds_run, read_json, write_json
@@ -63,13 +63,15 @@ class Record(Checked):
         content = read_json(path)
         try:
             content["model"] = read_description(content["model"] | {"format": content["format"]})
-            content["read_options"] = ReadOptions.from_dict(content["read_options"])
             record = cls(**cls.pick(content))
             if len(record.sensors) != record.model.task.num_nodes:
                 raise InputError("its sensors are not as many as the model's")
         except (InputError, AttributeError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged, or from a later release: {error}") from None
-        return record
+        if record.format >= 3:
+            return record
+        former = former_reading(has_measure=record.measure is not None, nonnegative=record.scaler.nonnegative)
+        return replace(record, read_options=record.read_options.settling(former))
 
 
 def fingerprint(series: Series) -> str:

@@ -46,6 +46,8 @@ def verdict(sums: Mapping[str, Tensor], sensors: Sequence[str]) -> str:
         text = f"The model is no better than the {best}."
     else:
         text = f"The model's MAE is {1 - ours / theirs:.1%} below that of the best baseline, the {best}."
+    if len(sensors) == 1:
+        return text
     least, winner = torch.stack(list(errors.values())).min(0)
     beaten = [index for index in (least - model).argsort(stable=True).tolist() if least[index] < model[index]]
     if not beaten:

@@ -61,8 +61,10 @@ class Settings:
         values = {name: value for name, value in values.items() if value is not None or name not in UNSET_BY_NONE}
         version, model = values.pop("format", FORMAT), model_named(values.get("model", RunOptions.model))
         values = migrate(values, version, "run", model.name)
-        known = ["data", *RunOptions.names(), *Recipe.names(), *model.config_type.names()]
-        refuse_unknown(values, known + list(asdict(ReadOptions())), f"the model {model.name}")
+        owners = RunOptions, Recipe, model.config_type, ReadOptions
+        refuse_unknown(
+            values, ["data", *(name for owner in owners for name in owner.names())], f"the model {model.name}"
+        )
         run = RunOptions(**RunOptions.pick(values))
         return cls(
             data=whole_path(values.get("data")),

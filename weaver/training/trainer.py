@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from weaver.data import Series, read_series
+from weaver.data import ReadOptions, Series, read_series
 from weaver.data.messages import printable
 from weaver.data.report import overview
 from weaver.errors import InputError, memory_advice, note
@@ -55,7 +55,10 @@ def train(
     if resume and overwrite:
         raise InputError("choose one of --resume and --overwrite")
     say = partial(print, flush=True) if verbose and is_first_process() else None
-    given = ({} if config is None else read_config(Path(config).expanduser())) | settings
+    given = {} if config is None else read_config(Path(config).expanduser())
+    if "settled" in given:  # a run's config: what is given now is asked for, whatever its data had settled
+        given["settled"] = ReadOptions.from_dict(given).overridden_by(ReadOptions.from_dict(settings)).settled
+    given |= settings
     if data is not None:
         given["data"] = os.fspath(data) if isinstance(data, str | os.PathLike) else None
     source, measure = whole_path(given.get("data")), given.get("measure")
@@ -135,7 +138,7 @@ def _resumed_settings(folder: Path, given: Mapping[str, Any]) -> Settings:
     stored = Settings.from_dict(read_config(folder / files.CONFIG)).to_dict()
     settings = Settings.from_dict(stored | {name: value for name, value in given.items() if value is not None})
     for name, value in settings.to_dict().items():
-        if name in given and name not in ("data", "compile") and value != stored.get(name):
+        if name in given and name not in ("data", "compile", "settled") and value != stored.get(name):
             raise InputError(f"{folder} began with {name} = {stored.get(name)}, so it cannot resume with {value}")
     return settings
 
@@ -144,7 +147,8 @@ def _read(data: Data | None, settings: Settings, resumed: Record | None) -> Seri
     source = settings.data if data is None else data
     if source is None:
         raise InputError("there is no data to train on: give a file, a folder or a preset such as pems08")
-    series = source if isinstance(source, Series) else read_series(source, settings.read)
+    options = settings.read if resumed is None else resumed.read_options
+    series = source if isinstance(source, Series) else read_series(source, options)
     if resumed is not None:
         if (fingerprint(series), series.sensors) != (resumed.fingerprint, resumed.sensors):
             raise InputError(f"{series.name} is not the data that the run began with; start a new run for it")

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -103,7 +103,7 @@ def _kept_settings(old: StoredRun, data: Data | None, given: dict[str, Any]) -> 
     if refused := sorted(fixed & given.keys()):
         raise InputError(f"an update cannot set {refused[0]}; train a new run for that")
     stored = read_config(old.folder / files.CONFIG)
-    stored = {name: value for name, value in stored.items() if name not in asdict(ReadOptions())}
+    stored = {name: value for name, value in stored.items() if name not in ReadOptions.names()}
     source = old.record.source if data is None else os.fspath(data) if isinstance(data, str | os.PathLike) else None
     afresh = {"data": source, "bounded": True, "guard": True, "precision": None, "compile": None, "holidays": None}
     Settings.from_dict(stored | given)  # checks them all
