@@ -30,7 +30,7 @@ def attend(inputs: Inputs, options: Options, mask: SpatialMask | None) -> tuple[
     options = checks.options(options)
     if inputs.v is None and inputs.q.shape[:-2] != inputs.k.shape[:-2]:
         return rewrites.scores_without_broadcast(inputs, options, _attend_checked), None
-    if rewrites.is_linear(inputs, options) and (options.backend != "reference" or _saved_tensors_are_hooked()):
+    if rewrites.pays_as_linear(inputs, options) and (options.backend != "reference" or _saved_tensors_are_hooked()):
         return rewrites.linear_attention(inputs, options, _attend_checked), None
     return _attend_checked(_seeded(inputs) if options.dropout else inputs, options)
 
@@ -57,7 +57,7 @@ def _attend_checked(inputs: Inputs, options: Options) -> tuple[Tensor, Tensor | 
 
 
 def _run(plan: Plan, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
-    if plan.backend in PLAIN_BACKENDS and not _saved_tensors_are_hooked():
+    if plan.is_plain and not _saved_tensors_are_hooked():
         return plain.attend(inputs, plan.options)
     return eager.attend(plan, inputs)
 

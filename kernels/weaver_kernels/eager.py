@@ -7,7 +7,7 @@ from torch import Tensor
 
 from weaver_kernels.plain import attention as plain
 from weaver_kernels.plan import Plan
-from weaver_kernels.request import Inputs, Results
+from weaver_kernels.request import Inputs
 
 
 class WeaverAttention(torch.autograd.Function):
@@ -39,7 +39,7 @@ class WeaverAttention(torch.autograd.Function):
         inputs = Inputs(*saved, *ctx.mask)
         if torch.is_grad_enabled():  # create_graph=True: the kernels' gradients could not be differentiated again
             return None, None, *plain.gradients(inputs, plan.options, d_out, d_weights)
-        return None, None, *plan.backward(inputs, Results(out, ctx.log_sum_exp, None), d_out, d_weights)
+        return None, None, *plan.backward(inputs, out, ctx.log_sum_exp, d_out, d_weights)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> None:

@@ -26,7 +26,9 @@ def layout_of(x: Tensor | None) -> Layout | None:
 
 
 def allocate(layouts: list[Layout | None], device: torch.device) -> list[Tensor | None]:
-    return [x and torch.empty_strided(x.shape, x.strides, dtype=x.dtype, device=device) for x in layouts]
+    return [
+        None if x is None else torch.empty_strided(x.shape, x.strides, dtype=x.dtype, device=device) for x in layouts
+    ]
 
 
 def result_layouts(inputs: Inputs, options: Options) -> list[Layout | None]:
@@ -81,7 +83,7 @@ def _dense(shape: tuple[int, ...], dtype: torch.dtype, order: list[int] | None =
     strides, stride = [0] * len(shape), 1
     for axis in reversed(order or range(len(shape))):
         strides[axis] = stride
-        stride = stride * torch.sym_max(shape[axis], 1)
+        stride = stride * shape[axis]
     return Layout(shape, tuple(strides), dtype)
 
 

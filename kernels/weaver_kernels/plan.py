@@ -10,7 +10,7 @@ from weaver_kernels.backends import PLAIN_BACKENDS, has_kernels, requested_backe
 from weaver_kernels.backends.choice import Choice, choose
 from weaver_kernels.backends.interface import Call, Passes, Tensors
 from weaver_kernels.mask import SpatialMask
-from weaver_kernels.plain import attention as plain
+from weaver_kernels.plain import passes as plain_passes
 from weaver_kernels.request import Gradients, Inputs, Options, Results, Wanted, wanted_by
 
 _MOST_PLANS = 1024  # a graph that changes with every step brings a new kind of call each time
@@ -23,19 +23,17 @@ class Plan:
     """It keeps no tensor of the call that it was made for."""
 
     def __init__(self, inputs: Inputs, options: Options, wanted: Wanted, device: torch.device) -> None:
-        self.options, self.device = options, device
-        self.results, self.gradients = layout.result_layouts(inputs, options), layout.gradient_layouts(inputs, wanted)
         mask = inputs.mask
+        self.options, self.device = options, device
         self.mask_size = mask and (mask.num_queries, mask.num_nodes)
-        self.has_bits = inputs.mask_bits is not None and inputs.mask_bits.numel() > 0
-        out, _, weights = self.results
+        self._has_bits = inputs.mask_bits is not None and inputs.mask_bits.numel() > 0
+        self._results, self._gradients = layout.result_layouts(inputs, options), layout.gradient_layouts(inputs, wanted)
+        out, _, weights = self._results
         assert out is not None
         self._out, self._batch = out, inputs.batch
-        layouts = [*map(layout.layout_of, inputs), *self.results, out, weights, *self.gradients]
-        self._layouts = dict(zip(Tensors._fields, layouts, strict=True)) | (
-            {} if self.has_bits else {"mask_bits": None}
-        )
-        self.call = Call(
+        layouts = [*map(layout.layout_of, self._for_backend(inputs)), *self._results, out, weights, *self._gradients]
+        self._layouts = dict(zip(Tensors._fields, layouts, strict=True))
+        self._call = Call(
             op=options.op,
             score=options.score,
             logit_scale=inputs.q.shape[-1] ** -0.5 if options.logit_scale is None else options.logit_scale,
@@ -43,62 +41,57 @@ class Plan:
             eps=options.eps,
             causal=options.causal,
             dropout=options.dropout,
-            edges=mask and mask.num_edges,
+            edges=None if mask is None else mask.num_edges,
             aligned=_aligned(inputs),
             device=device,
             layouts=layout.for_backends(options.op, self._batch, self._layouts),
         )
         if options.backend in PLAIN_BACKENDS:
             self.choice = Choice(options.backend)
-        elif 0 in out.shape or (inputs.v is not None and 0 in inputs.v.shape):
-            self.choice = Choice(options.backend, passes=Passes(_clear_results, _clear_gradients))
+        elif 0 in out.shape[:-1] or 0 in inputs.k.shape or (inputs.v is not None and 0 in inputs.v.shape):
+            self.choice = Choice(options.backend, passes=plain_passes.NOTHING_TO_SUM)
         else:
-            self.choice = choose(self.call, options.backend)
-        self.backend = self.choice.backend
-        self._passes = self.choice.passes or Passes(self._plain_forward, self._plain_backward)
-        self._backward_by_strides: dict[tuple[int, ...], Passes | None] = {out.strides: self._passes}
+            self.choice = choose(self._call, options.backend)
+        self.is_plain = self.choice.passes is None
+        self._passes = self.choice.passes or plain_passes.passes(options)
+        self._passes_by_upstream_strides: dict[tuple[int, ...], Passes | None] = {out.strides: self._passes}
 
     def forward(self, inputs: Inputs) -> Results:
-        results = layout.allocate(self.results, self.device)
-        self._passes.forward(Tensors(*inputs[:9], inputs.mask_bits if self.has_bits else None, *results))
+        results = layout.allocate(self._results, self.device)
+        self._passes.forward(Tensors(*self._for_backend(inputs), *results))
         return Results._make(results)
 
-    def backward(self, inputs: Inputs, saved: Results, d_out: Tensor, d_weights: Tensor | None) -> Gradients:
+    def backward(
+        self, inputs: Inputs, out: Tensor | None, log_sum_exp: Tensor | None, d_out: Tensor, d_weights: Tensor | None
+    ) -> Gradients:
         passes = self._passes_reading(d_out)
         if passes is None:
-            passes = self._passes
-            d_out = d_out.new_empty_strided(self._out.shape, self._out.strides).copy_(d_out)
+            passes, d_out = self._passes, self.laid_out_as_output(d_out)
         d_weights = None if d_weights is None else d_weights.contiguous()
-        gradients = layout.allocate(self.gradients, self.device)
-        bits = inputs.mask_bits if self.has_bits else None
-        passes.backward(Tensors(*inputs[:9], bits, *saved, d_out, d_weights, *gradients))
+        gradients = layout.allocate(self._gradients, self.device)
+        passes.backward(Tensors(*self._for_backend(inputs), out, log_sum_exp, None, d_out, d_weights, *gradients))
         return Gradients._make(gradients)
+
+    def laid_out_as_output(self, x: Tensor) -> Tensor:
+        if x.stride() == self._out.strides and x.data_ptr() % _ALIGNMENT == 0:
+            return x
+        return x.new_empty_strided(self._out.shape, self._out.strides).copy_(x)
+
+    def _for_backend(self, inputs: Inputs) -> Inputs:
+        return inputs if self._has_bits or inputs.mask_bits is None else Inputs(*inputs[:-1], mask_bits=None)
 
     def _passes_reading(self, d_out: Tensor) -> Passes | None:
         """Passes that read d_out where it lies, or None if that would take other kernels than those chosen."""
         if self.choice.configuration is None:
             return self._passes
-        if d_out.data_ptr() % _ALIGNMENT and self.call.aligned:
+        if d_out.data_ptr() % _ALIGNMENT and self._call.aligned:
             return None
-        strides = d_out.stride()
-        if strides not in self._backward_by_strides:
-            layouts = layout.for_backends(self.call.op, self._batch, self._layouts | {"d_out": layout.layout_of(d_out)})
-            readable = strides[-1] == 1 or d_out.shape[-1] == 1
-            call = self.call._replace(layouts=layouts)
-            self._backward_by_strides[strides] = self.choice.passes_for(call) if readable else None
-        return self._backward_by_strides[strides]
-
-    def _plain_forward(self, tensors: Tensors) -> None:
-        found = plain.attend(Inputs._make(tensors[: len(Inputs._fields)]), self.options)
-        _copy(found, (tensors.out, tensors.weights))
-        _clear((tensors.log_sum_exp,))
-
-    def _plain_backward(self, tensors: Tensors) -> None:
-        assert tensors.d_out is not None
-        inputs = Inputs._make(tensors[: len(Inputs._fields)])
-        _copy(
-            plain.gradients(inputs, self.options, tensors.d_out, tensors.d_weights), tensors[-len(Gradients._fields) :]
-        )
+        strides, known = d_out.stride(), self._passes_by_upstream_strides
+        if strides not in known:
+            layouts = self._layouts | {"d_out": layout.layout_of(d_out)}
+            call = self._call._replace(layouts=layout.for_backends(self._call.op, self._batch, layouts))
+            known[strides] = self.choice.passes_for(call) if strides[-1] == 1 or d_out.shape[-1] == 1 else None
+        return known[strides]
 
 
 def known_plan(inputs: Inputs, options: Options, mask: SpatialMask | None) -> Plan | None:
@@ -137,7 +130,7 @@ def backend_for(device: torch.device | str, dtype: torch.dtype, nodes: int = 207
         device = torch.device("cuda", torch.cuda.current_device())
     q, q_t, v = (torch.empty((2, *size, 4, 16), dtype=dtype, device="meta") for size in ([nodes], [12], [12, nodes]))
     options = Options("kronecker_attention", requested, eps=1e-6)
-    return Plan(Inputs(q, q, v, q_t, q_t), options, Wanted(True, True, False), device).backend
+    return Plan(Inputs(q, q, v, q_t, q_t), options, Wanted(True, True, False), device).choice.backend
 
 
 def _kind(inputs: Inputs, options: Options, wanted: Wanted) -> Hashable:
@@ -145,7 +138,7 @@ def _kind(inputs: Inputs, options: Options, wanted: Wanted) -> Hashable:
     tensors = [None if x is None else (x.shape, x.stride(), x.dtype, x.device) for x in inputs[:7]]
     index = inputs.mask_index
     mask = None if index is None else (index.shape, index.device)
-    precision = inputs.q.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision
+    precision = inputs.q.dtype is torch.float32 and torch.backends.cuda.matmul.fp32_precision
     return options, wanted, mask, _aligned(inputs), precision, *tensors
 
 
@@ -155,23 +148,3 @@ def _aligned(inputs: Inputs) -> bool:
         if x is not None:
             addresses |= x.data_ptr()
     return addresses % _ALIGNMENT == 0
-
-
-def _copy(sources: tuple[Tensor | None, ...], targets: tuple[Tensor | None, ...]) -> None:
-    for source, target in zip(sources, targets, strict=True):
-        if source is not None and target is not None:
-            target.copy_(source)
-
-
-def _clear_results(tensors: Tensors) -> None:
-    _clear((tensors.out, tensors.log_sum_exp, tensors.weights))
-
-
-def _clear_gradients(tensors: Tensors) -> None:
-    _clear(tensors[-len(Gradients._fields) :])
-
-
-def _clear(results: tuple[Tensor | None, ...]) -> None:
-    for x in results:
-        if x is not None:
-            x.zero_()

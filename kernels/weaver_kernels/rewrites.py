@@ -12,6 +12,10 @@ from weaver_kernels.request import Inputs, Options
 
 Attend = Callable[[Inputs, Options], tuple[Tensor, Tensor | None]]
 
+# With fewer multiply-adds, scoring every pair takes less time than Python needs for a second call. The GPU's figure
+# is an estimate from an H100's rated speed.
+LINEAR_FROM_PRODUCTS = {"cpu": 10**7, "gpu": 10**10}
+
 
 def for_kernels(inputs: Inputs) -> Inputs:
     """Unit strides on the last axes, and a bias in float32 with an entry for every pair."""
@@ -71,8 +75,14 @@ def scores_without_broadcast(inputs: Inputs, options: Options, attend: Attend) -
     return scores.movedim(list(range(rank)), [*shared, *of_q, rank - 2, *of_k, rank - 1]).contiguous()
 
 
-def is_linear(inputs: Inputs, options: Options) -> bool:
-    return options.score in ("dot", "cosine") and inputs.mask_index is None and inputs.bias is None
+def pays_as_linear(inputs: Inputs, options: Options) -> bool:
+    if options.score not in ("dot", "cosine") or inputs.mask_index is not None or inputs.bias is not None:
+        return False
+    if torch.compiler.is_compiling():  # there is no Python time to save, and sizes may be symbolic
+        return True
+    assert inputs.v is not None
+    on_gpu = inputs.q.is_cuda or options.backend in ("triton", "cuda")
+    return inputs.v.numel() * inputs.q.shape[1] >= LINEAR_FROM_PRODUCTS["gpu" if on_gpu else "cpu"]
 
 
 def linear_attention(inputs: Inputs, options: Options, attend: Attend) -> Tensor:

@@ -5,7 +5,7 @@ import torch
 
 from tests.contract.harness import every_dtype
 from weaver import kronecker_attention, kronecker_matmul, masked_attention, tanimoto_scores
-from weaver_kernels import SCORES
+from weaver_kernels import SCORES, rewrites
 
 every_mask = pytest.mark.parametrize("density", [None, 0.02, 0.5], ids=["unmasked", "sparse", "dense"])
 
@@ -16,6 +16,17 @@ every_mask = pytest.mark.parametrize("density", [None, 0.02, 0.5], ids=["unmaske
 def test_kronecker_attention(harness, score, density, dtype):
     inputs = harness.kronecker_inputs(p=5, n=70, dtype=dtype)
     harness.check(kronecker_attention, inputs, score=score, scale=0.3, mask=harness.mask(70, density))
+
+
+@every_dtype
+@pytest.mark.parametrize("score", ["dot", "cosine"])
+def test_linear_scores_as_two_products(harness, monkeypatch, score, dtype):
+    monkeypatch.setattr(rewrites, "LINEAR_FROM_PRODUCTS", {"cpu": 0, "gpu": 0})
+    inputs = harness.kronecker_inputs(b=2, p=5, n=70, pq=4, nq=33, dt=3, dtype=dtype)
+    harness.check(kronecker_attention, inputs, score=score, scale=0.3)
+    present = harness.present(2, 70)
+    inputs["k_s"][~present] = inputs["v"].transpose(1, 2)[~present] = torch.nan
+    harness.check(kronecker_attention, inputs, score=score, present=present, causal=True)
 
 
 @every_dtype

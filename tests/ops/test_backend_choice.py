@@ -7,7 +7,7 @@ import torch
 
 from tests.contract.harness import Harness
 from weaver import kronecker_attention, tanimoto_scores, use_backend
-from weaver_kernels import RefusedError, backend_for
+from weaver_kernels import RefusedError, backend_for, rewrites
 from weaver_kernels.backends import cpu, native
 from weaver_kernels.backends.choice import forget_trials
 from weaver_kernels.plan import forget_plans
@@ -65,7 +65,8 @@ def test_an_unknown_instruction_level_is_named(reloaded, monkeypatch):
 
 
 @pytest.mark.parametrize("score", ["dot", "cosine"])
-def test_a_forced_backend_does_not_pass_linear_scores_to_another(score):
+def test_a_forced_backend_does_not_pass_linear_scores_to_another(monkeypatch, score):
+    monkeypatch.setitem(rewrites.LINEAR_FROM_PRODUCTS, "gpu", 0)
     with use_backend("cuda"), pytest.raises(RefusedError, match="'cuda' backend cannot run"):
         kronecker_attention(**Harness("cpu", "cpu").kronecker_inputs(), score=score)
 

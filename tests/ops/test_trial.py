@@ -50,7 +50,7 @@ def sound_calls(dtype):
     kronecker = harness.kronecker_inputs(b=3, n=200, nq=170, d=4, dtype=dtype, layout="expanded")
     return [
         (kronecker_attention, kronecker, {}),
-        (kronecker_attention, kronecker, {"score": "cosine"}),
+        (kronecker_attention, kronecker, {"score": "softmax"}),
         (kronecker_attention, kronecker | {"bias": harness.bias((), 2, mask, 0, 0)}, {"mask": mask, "causal": True}),
         (masked_attention, masked | {"bias": harness.bias((3,), 1, mask, 0, 0)}, {"mask": mask, **additions}),
         (masked_attention, dense, {"return_weights": True}),

@@ -10,7 +10,8 @@ from weaver.benchmarks.case import Case
 from weaver.cli.info import device_type_of
 from weaver.errors import InputError
 
-# Every kernel family in every dtype, at sizes that fill no tile. On a GPU, each line costs a few compilations.
+# Every kernel family in every dtype, then the optional arguments, at sizes that fill no tile. On a GPU, each line
+# costs a few compilations.
 CASES = (
     Case("kronecker_attention", 70, 2, heads=2),
     Case("kronecker_attention", 131, 1, heads=2, dtype="bfloat16"),
@@ -24,6 +25,11 @@ CASES = (
     Case("masked_attention", 70, 2, steps=2, heads=2, width=38, mask="40pct"),
     Case("attention_over_time", 5, 2, heads=2, width=19),
     Case("attention_over_time", 5, 2, heads=2, width=19, dtype="bfloat16"),
+    Case("kronecker_attention", 70, 2, steps=3, heads=2, mask="k3", bias=True, present=True, causal=True),
+    Case("kronecker_attention", 45, 2, steps=3, heads=2, dtype="bfloat16", bias=True, present=True),
+    Case("masked_attention", 70, 2, steps=2, heads=2, mask="k3", bias=True, present=True, dropout=0.2, weights=True),
+    Case("masked_attention", 70, 2, steps=2, heads=2, dtype="float16", bias=True, causal=True, dropout=0.2),
+    Case("attention_over_time", 5, 2, heads=2, dtype="bfloat16", causal=True, dropout=0.2, weights=True),
 )
 BACKENDS = ("cpu", "triton", "cuda", "torch")
 
@@ -45,7 +51,7 @@ def run(args: argparse.Namespace) -> None:
         for case in () if reason else CASES:
             verdict = _verdict(case, name, device)
             failures += verdict.startswith("FAILED")
-            print(f"  {case.name:<50}{verdict}", flush=True)
+            print(f"  {case.name:<66}{verdict}", flush=True)
     if failures:
         print(f"{failures} failed.")
         raise SystemExit(1)
@@ -55,12 +61,13 @@ def run(args: argparse.Namespace) -> None:
 def _verdict(case: Case, backend: str, device: str) -> str:
     from weaver.benchmarks.problem import Problem
     from weaver.benchmarks.result import one_line
+    from weaver_kernels import RefusedError
 
     try:
         deviations = Problem(case, device).deviations(backend)
+    except RefusedError as error:
+        return f"not covered: {str(error).partition(' call: ')[2]}"
     except Exception as error:  # a compiler's or a driver's; the other cases still say something
-        if "backend cannot run" in str(error):
-            return f"not covered: {error}"
         return f"FAILED: {one_line(error)}"
     wrong = [f"{d.name} is off by {d.error:.2g}, over {d.tolerance:.2g}" for d in deviations if not d.ok]
     if wrong:
