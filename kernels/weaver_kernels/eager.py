@@ -33,7 +33,7 @@ class WeaverAttention(torch.autograd.Function):
         return out if weights is None else (out, weights)
 
     @staticmethod
-    def backward(ctx: Any, d_out: Tensor, d_weights: Tensor | None = None) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, d_out: Tensor, d_weights: Tensor | None = None) -> tuple[Tensor | None, ...]:
         plan = ctx.plan
         out, *saved = ctx.saved_tensors
         inputs = Inputs(*saved, *ctx.mask)

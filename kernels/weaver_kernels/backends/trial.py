@@ -38,7 +38,7 @@ def _mismatch(backend: KernelBackend, call: Call, configuration: Hashable) -> st
     small, mask = _corner(call, generator)
     tensors = _filled(small, mask, generator)
     passes = backend.plan(small, configuration)
-    passes.forward(Tensors(*tensors[: Tensors._fields.index("d_out")]))
+    passes.forward(tensors._replace(**{name: None for name in Tensors._fields if name.startswith("d_")}))
     softmax = call.score == "softmax"
     passes.backward(tensors._replace(out=tensors.out if softmax else None, weights=None))
 
@@ -82,7 +82,7 @@ def _corner(call: Call, generator: torch.Generator) -> tuple[Call, SpatialMask |
         corners["mask_index"] = mask._index.to("meta")
         if x.mask_bits is not None:
             corners["mask_bits"] = mask._bits.to("meta")
-    return call._replace(layouts=x._replace(**corners), edges=mask and mask.num_edges), mask
+    return call._replace(layouts=x._replace(**corners), edges=None if mask is None else mask.num_edges), mask
 
 
 def _filled(call: Call, mask: SpatialMask | None, generator: torch.Generator) -> Tensors:
