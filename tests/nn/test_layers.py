@@ -126,13 +126,13 @@ def test_mistakes_are_named(build, error, message):
         build()
 
 
-@pytest.mark.parametrize("bias", [True, False])
-def test_a_large_projection_is_still_a_linear_map(bias):
+@pytest.mark.parametrize(("bias", "batch"), [(True, 3), (False, 4), (True, 16)])
+def test_a_large_projection_is_still_a_linear_map(bias, batch):
     """From this size on, some processors take it to another library."""
     projection = KroneckerAttention(128, 4, bias=bias).v_proj
     for parameter in projection.parameters():
         nn.init.normal_(parameter, std=0.1)
-    x, exact = torch.randn(3, 7, 201, 128), copy.deepcopy(projection).double()
+    x, exact = torch.randn(batch, 7, 201, 128), copy.deepcopy(projection).double()
     found = output_and_gradients(projection, x, projection.parameters())
     for ours, theirs in zip(found, output_and_gradients(exact, x.double(), exact.parameters()), strict=True):
-        assert (ours - theirs).abs().max() < torch.finfo().eps * (3 * 7 * 201) ** 0.5 * theirs.abs().max()
+        assert (ours - theirs).abs().max() < torch.finfo().eps * (batch * 7 * 201) ** 0.5 * theirs.abs().max()

@@ -1,5 +1,7 @@
 """The layers' projections, on the faster of torch's two CPU libraries."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -13,10 +15,12 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`F.linear`."""
     if not MKL_IS_SLOW or torch.compiler.is_compiling() or not _suits_onednn(x, weight):
         return F.linear(x, weight, bias)
-    # A convolution is torch's public way to oneDNN. Dilation does nothing to a 1 x 1 filter but keep torch from
-    # turning it back into a matrix product.
-    pixels = x.view(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
-    return F.conv2d(pixels, weight[:, :, None, None], bias, dilation=2).permute(0, 2, 3, 1).view(*x.shape[:-1], -1)
+    # A convolution is torch's public way to oneDNN. torch may turn a 1 x 1 filter back into a matrix product if there
+    # are fewer than 16 images, but not a dilated one, which means the same.
+    images = math.gcd(x.numel() // x.shape[-1], 16)
+    pixels = x.view(images, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
+    projected = F.conv2d(pixels, weight[:, :, None, None], bias, dilation=1 if images == 16 else 2)
+    return projected.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
 
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:

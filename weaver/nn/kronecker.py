@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from weaver.nn._layer import in_memory_order, require_positive, split_heads, stored_by_node
+from weaver.nn._layer import require_positive, split_heads, stored_by_node
 from weaver.nn._linear import Linear
 from weaver.nn._masked import MaskedLayer
 from weaver_kernels import SCORES, SpatialMask, factor_scores, kronecker_attention
@@ -95,8 +95,12 @@ class KroneckerAttention(MaskedLayer):
         """
         x = self._checked_input(x, present)
         mask, bias = self._graph(x, mask, present, edge_bias)
-        q_t, k_t, q_s, k_s = self._queries_and_keys(x, step_code, node_code, present)
-        v = in_memory_order(self.v_proj, x).unflatten(-1, (self.num_heads, self.head_dim))
+        # The values and both averages come from one tensor in memory order, the values first. Autograd then sums the
+        # three gradients in a single buffer.
+        node_axis = 1 if stored_by_node(x) else 2
+        stored = x.movedim(2, node_axis)
+        v = self.v_proj(stored).movedim(node_axis, 2).unflatten(-1, (self.num_heads, self.head_dim))
+        q_t, k_t, q_s, k_s = self._queries_and_keys(stored, node_axis, step_code, node_code, present)
         scale = self.output_scale(x.shape[1], x.shape[2], mask)
         heads = kronecker_attention(
             q_t, k_t, q_s, k_s, v, score=self.score, scale=scale, eps=self.eps, mask=mask, bias=bias, present=present
@@ -124,7 +128,7 @@ class KroneckerAttention(MaskedLayer):
         """
         x = self._checked_input(x, present)
         mask, bias = self._graph(x, mask, present, edge_bias)
-        q_t, k_t, q_s, k_s = self._queries_and_keys(x, step_code, node_code, present)
+        q_t, k_t, q_s, k_s = self._queries_and_keys(x, 2, step_code, node_code, present)
         if nodes is not None:
             if nodes.ndim != 1 or nodes.dtype != torch.int64 or ((nodes < 0) | (nodes >= x.shape[2])).any():
                 raise ValueError(f"nodes must be a vector of int64 indices in [0, {x.shape[2]})")
@@ -134,17 +138,12 @@ class KroneckerAttention(MaskedLayer):
         return factor_scores(q_t, k_t, self.score, self.eps, None), spatial
 
     def _queries_and_keys(
-        self, x: Tensor, step_code: Tensor | None, node_code: Tensor | None, present: Tensor | None
+        self, x: Tensor, node_axis: int, step_code: Tensor | None, node_code: Tensor | None, present: Tensor | None
     ) -> tuple[Tensor, ...]:
-        # An average's gradient is laid out in the order of its axes, and adding tensors of unlike layout is slow.
-        if stored_by_node(x):
-            by_node = x.transpose(1, 2)
-            over_nodes, over_steps = _average(by_node, 1), _average(by_node, 2)
-        else:
-            over_nodes, over_steps = _average(x, 2), _average(x, 1)
+        over_nodes, over_steps = _average(x, node_axis), _average(x, 3 - node_axis)
         if present is not None:
             count = present.sum(1, dtype=torch.promote_types(x.dtype, torch.float32)).clamp(min=1)
-            over_nodes = (over_nodes * (x.shape[2] / count)[:, None, None]).to(over_nodes.dtype)
+            over_nodes = (over_nodes * (x.shape[node_axis] / count)[:, None, None]).to(over_nodes.dtype)
         temporal = self.temporal_proj(self._join(over_nodes, step_code, "step_code"))
         of_nodes = self._join(over_steps, node_code, "node_code")
         if present is not None:
