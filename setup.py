@@ -21,6 +21,8 @@ def find_nvcc() -> str | None:
 
 def build_library(name: str, folder: Path, *options: str) -> str | None:
     """Puts libweaver_<name>.so in the folder, or returns the reason why it could not."""
+    if missing := [tool for tool in ("cmake", "ninja") if not shutil.which(tool)]:
+        return f"{missing[0]} was not found"
     with tempfile.TemporaryDirectory() as scratch:
         configure = ["-S", str(ROOT / "csrc" / name), "-B", scratch, "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Release"]
         for failure, arguments in (

@@ -1,6 +1,9 @@
-"""Wheels built from the sdist, with build isolation on, and run from another folder."""
+"""What the package declares, and wheels built from its sdist and run from another folder."""
 
+import ast
+import importlib.metadata
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -13,6 +16,9 @@ import pytest
 from weaver_kernels.backends import native
 
 ROOT = Path(__file__).parents[2]
+DECLARED = tomllib.loads((ROOT / "pyproject.toml").read_text())
+EXTRAS = DECLARED["project"]["optional-dependencies"]
+RUNTIME = DECLARED["project"]["dependencies"] + EXTRAS["train"]
 NO_NVCC = {"CUDACXX": "/nonexistent/nvcc", "CUDA_HOME": "/nonexistent"}
 PROGRAM = """
 import sys
@@ -37,8 +43,8 @@ def sdist(tmp_path_factory):
     return next(folder.glob("*.tar.gz"))
 
 
-def build_and_run(sdist, folder, **environment):
-    python("-m", "pip", "wheel", "--no-deps", "--no-cache-dir", sdist, cwd=folder, **environment)
+def build_and_run(sdist, folder, *options, **environment):
+    python("-m", "pip", "wheel", "--no-deps", "--no-cache-dir", *options, sdist, cwd=folder, **environment)
     (wheel,) = folder.glob("weaver_attention-*-py3-none-*.whl")
     assert not wheel.name.endswith("-any.whl")
     zipfile.ZipFile(wheel).extractall(folder / "site")
@@ -63,8 +69,35 @@ def test_the_sdist_holds_every_native_source(sdist):
 
 
 def test_building_needs_no_torch():
-    requirements = tomllib.loads((ROOT / "pyproject.toml").read_text())["build-system"]["requires"]
-    assert not any("torch" in requirement for requirement in requirements)
+    assert not any("torch" in requirement for requirement in DECLARED["build-system"]["requires"])
+
+
+def test_each_runtime_dependency_has_the_lower_bound_that_ci_installs():
+    assert [requirement for requirement in RUNTIME if not re.fullmatch(r"[\w-]+>=[\d.]+", requirement)] == []
+
+
+def distribution(requirement):
+    return re.match(r"[\w.-]+", requirement)[0].lower().replace("_", "-")
+
+
+def imported_modules(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module
+        elif isinstance(node, ast.Call) and getattr(node.func, "attr", None) == "importorskip":
+            yield node.args[0].value
+
+
+@pytest.mark.parametrize(("folder", "extras"), [("kernels", []), ("weaver", ["bench"]), ("tests", ["dev"])])
+def test_whatever_is_imported_is_declared(folder, extras):
+    declared = {distribution(each) for each in sum((EXTRAS[extra] for extra in extras), RUNTIME)}
+    declared |= {"triton"}  # torch brings the one that it needs
+    modules = {name.partition(".")[0] for path in (ROOT / folder).rglob("*.py") for name in imported_modules(path)}
+    providers = importlib.metadata.packages_distributions()
+    foreign = modules - sys.stdlib_module_names - {"weaver_kernels", *(path.name for path in ROOT.iterdir())}
+    assert {name for name in foreign if declared.isdisjoint(map(distribution, providers.get(name, [name])))} == set()
 
 
 def test_without_nvcc_the_cpu_kernels_are_installed(sdist, tmp_path):
@@ -77,3 +110,10 @@ def test_without_a_compiler_the_torch_backend_remains(sdist, tmp_path):
     backend, info = build_and_run(sdist, tmp_path, CXX="/nonexistent/c++", **NO_NVCC)
     assert backend == "torch"
     assert "no working compiler" in info
+
+
+def test_without_cmake_the_torch_backend_remains(sdist, tmp_path):
+    """An isolated build would fetch cmake."""
+    backend, info = build_and_run(sdist, tmp_path, "--no-build-isolation", PATH=str(tmp_path))
+    assert backend == "torch"
+    assert "cmake was not found" in info
