@@ -29,7 +29,7 @@ typedef struct {
 // row_offsets is null when all pairs are allowed. mask.py describes the parts.
 typedef struct {
   int64_t edges;  // -1 without a mask
-  const int32_t *row_offsets, *column_offsets, *keys, *queries, *positions;
+  const int32_t *row_offsets, *column_offsets, *keys, *queries, *positions;  // and then the visiting order
   int64_t query_words, key_words;         // per row of each bit matrix; 0 when the mask is too sparse to have them
   const uint32_t *query_bits, *key_bits;  // (queries, query_words) of keys, and (keys, key_words) of queries
 } WeaverMask;

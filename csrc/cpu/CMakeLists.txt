@@ -15,7 +15,7 @@ if(OpenMP_CXX_FOUND AND "gomp" IN_LIST OpenMP_CXX_LIB_NAMES)
   link_libraries(OpenMP::OpenMP_CXX)
 endif()
 
-add_library(weaver_cpu SHARED entry.cpp)
+add_library(weaver_cpu SHARED entry.cpp mask.cpp)
 set_target_properties(weaver_cpu PROPERTIES SUFFIX ".so" SKIP_BUILD_RPATH ON)
 
 function(add_level name)

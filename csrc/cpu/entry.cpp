@@ -1,7 +1,6 @@
 // The library's C interface. Compiled for the baseline, it picks among the copies of kernels.cpp.
 #include "../common/problem.h"
-
-#define WEAVER_EXPORT extern "C" __attribute__((visibility("default")))
+#include "export.h"
 
 extern "C" {
 typedef int Level(const WeaverProblem*, int threads);

@@ -1,175 +1,281 @@
 // The gathered family: only allowed pairs are visited, by rows and then by columns. A vector's lanes are edges.
 //
-// Each stage runs over a block of rows before the next begins, which lets the processor overlap their short chains.
+// Each stage runs over a bundle of rows before the next begins, which lets the processor overlap their short chains.
 #pragma once
 
-#include "tile.h"
+#include "bundle.h"
+#include "packing.h"
+#include "softmax.h"
 
 namespace {
 
-WEAVER_INLINE Range edges_of(const int32_t* offsets, i64 node) { return {offsets[node], offsets[node + 1]}; }
+// Each node's vectors: the caller's own where the plan is in place, and otherwise packed ones.
+struct Operands {
+  Matrix q, k, u, out, d_q, d_k, d_u;  // going backward, `out` is its gradient
+  i64 depth, columns;
 
-// dots[edge] = by_query[query].by_key[key], for every edge of these queries.
-void edge_dots(const Slice& slice, float* dots, Range queries, Matrix by_query, Matrix by_key, i64 width) {
-  const int32_t *offsets = slice.plan.mask.row_offsets, *keys = slice.plan.mask.keys;
-  for_panels<2 * kPanelVectors>(width, [&](auto vectors, i64 column) {
-    constexpr int kVectors = decltype(vectors)::value;
-    const Matrix panel = by_key.from(0, column);
-    for (i64 query = queries.begin; query < queries.end; ++query) {
-      Vec own[kVectors];
-      WEAVER_UNROLL
-      for (int v = 0; v < kVectors; ++v) own[v] = load(by_query[query] + column + v * kLanes);
-      for (i64 edge = offsets[query], end = offsets[query + 1]; edge < end; edge += kLanes) {
-        const i64 count = smaller(kLanes, end - edge);
-        slice.ahead->advance(count * kVectors);
-        const Vec sums = row_sums(count, [&](i64 i) WEAVER_INLINE_LAMBDA {
-          const float* other = panel[keys[edge + smaller(i, count - 1)]];
-          Vec sum = own[0] * load(other);
-          WEAVER_UNROLL
-          for (int v = 1; v < kVectors; ++v) sum += own[v] * load(other + v * kLanes);
-          return sum;
-        });
-        store(dots + edge, column ? load(dots + edge, count) + sums : sums, count);
-      }
-    }
-  });
-}
+  explicit Operands(const Slice& slice) {
+    const Plan& plan = slice.plan;
+    const TeamScratch& shared = slice.shared;
+    const auto choose = [&](const WeaverTensor& x, Matrix packed) {
+      return plan.in_place && x.data ? Matrix{(float*)x.data + slice.place.offset_in(x), x.node} : packed;
+    };
+    q = choose(plan.q, shared.query.rows), d_q = choose(plan.d_q, shared.query.d_rows);
+    k = choose(plan.k, shared.key.rows), d_k = choose(plan.d_k, shared.key.d_rows);
+    u = choose(plan.v, shared.u), d_u = choose(plan.d_v, shared.d_u);
+    out = choose(plan.backward ? plan.d_out : plan.out, shared.d_out);
+    depth = plan.in_place ? plan.depth : padded(plan.depth);
+    columns = plan.in_place ? plan.columns : padded(plan.columns);
+  }
+};
 
-// to[node - nodes.begin] = sum over the node's edges of weights[edge] * from[other end].
-template <bool by_column>
-void weighted_sums(const Slice& slice, Matrix to, Range nodes, const float* weights, Matrix from, i64 width) {
-  const WeaverMask& mask = slice.plan.mask;
-  const int32_t* offsets = by_column ? mask.column_offsets : mask.row_offsets;
-  const int32_t *others = by_column ? mask.queries : mask.keys, *positions = mask.positions;
-  for (i64 node = nodes.begin; node < nodes.end; ++node) {
-    const Range edges = edges_of(offsets, node);
-    slice.ahead->advance(edges.size() * vectors_for(width));
-    for_panels<2 * kPanelVectors>(width, [&](auto vectors, i64 column) {
-      constexpr int kVectors = decltype(vectors)::value;
-      Vec sums[kVectors] = {};
-      for (i64 edge = edges.begin; edge < edges.end; ++edge) {
-        const float weight = weights[by_column ? positions[edge] : edge], *row = from[others[edge]] + column;
-        WEAVER_UNROLL
-        for (int v = 0; v < kVectors; ++v) sums[v] += weight * load(row + v * kLanes);
-      }
-      WEAVER_UNROLL
-      for (int v = 0; v < kVectors; ++v) store(to[node - nodes.begin] + column + v * kLanes, sums[v]);
-    });
+WEAVER_INLINE Strided edges_of(const Slice& slice, const WeaverPairs& x) { return {slice.part_of(x).data, x.key}; }
+
+// An absent key's edges get the bias that removes them. For a signed score that is 0, as its k was packed as zeros.
+void pack_edges(const Slice& slice) {
+  const Plan& plan = slice.plan;
+  const Range edges = slice.team.share(plan.mask.edges);
+  float* const bias = slice.shared.edge_bias;
+  if (plan.bias.data) copy_strided({bias, 1}, edges_of(slice, plan.bias), edges.begin, edges.end);
+  else clear(bias + edges.begin, edges.size());
+  if (plan.d_weights.data)
+    copy_strided({slice.shared.edge_grads, 1}, edges_of(slice, plan.d_weights), edges.begin, edges.end);
+  if (!plan.present.data) return;
+  const float removed = plan.score == kSoftmax ? -kInfinity : 0;
+  for (i64 edge = edges.begin; edge < edges.end; ++edge) {
+    const float choices[] = {removed, bias[edge]};  // a branch could not be foreseen
+    bias[edge] = choices[slice.has(plan.mask.keys[edge])];
   }
 }
 
-// One row's dots become softmax weights. Going backward, the weights' gradients also become the dots'.
-template <bool backward>
-WEAVER_INLINE void softmax_row(float* weights, float* grads, i64 count, float logit_scale) {
-  const auto logits = [&](i64 i) {
-    return where(first_lanes(count - i), load(weights + i, count - i) * (logit_scale * kLog2E), splat(-kInfinity));
+// The numbers of a bundle's edges, and the stages that turn their dots into weights. Going backward, these also turn
+// the weights' gradients into the dots', and leave both in the team's scratch for the pass by columns.
+struct EdgeRows {
+  const Slice& slice;
+  const Bundle& bundle;
+  float *keys, *weights, *grads, *terms;  // the keys are int32
+
+  EdgeRows(const Slice& slice, const Bundle& bundle) : slice(slice), bundle(bundle) {
+    const Matrix rows = slice.local.bundle;
+    keys = rows[0], weights = rows[1], grads = rows[2], terms = rows[3];
+  }
+
+  // Calls f(a vector's start here, its first edge in the mask, how many edges the node has from there on).
+  template <class F>
+  static WEAVER_INLINE void for_vectors(const Bundle::Node node, F f) {
+    for (i64 i = 0; i < node.edges; i += kLanes) f(node.start + i, node.first_edge + i, node.edges - i);
+  }
+
+  // A vector for each node, which `fold` turns into a number for each.
+  struct Totals {
+    Vec parts[Bundle::kMostNodes];
+    float of[Bundle::kMostNodes];
+
+    template <bool by_maximum = false>
+    WEAVER_INLINE void fold(int count) {
+      for (int i = count; i % 4; ++i) parts[i] = Vec{};
+      for (int first = 0; first < count; first += kLanes) {
+        const auto part = [&](i64 i) WEAVER_INLINE_LAMBDA { return parts[first + i]; };
+        store(of + first, by_maximum ? row_maxima(count - first, part) : row_sums(count - first, part));
+      }
+    }
   };
-  if (count == 0) return;
-  // The first vector, which is usually the only one, stays in a register.
-  const Vec first_logits = logits(0);
-  Vec top = maximum(splat(kLowest), first_logits);
-  for (i64 i = kLanes; i < count; i += kLanes) top = maximum(top, logits(i));
-  top = lane_maximum(top);
 
-  const Vec first = power_of_two(first_logits - top);
-  Vec sum = first, mean_grad = backward ? first * load(grads, count) : Vec{};
-  for (i64 i = kLanes; i < count; i += kLanes) {
-    const Vec weight = power_of_two(logits(i) - top);
-    store(weights + i, weight, count - i);
-    sum += weight;
-    if constexpr (backward) mean_grad += weight * load(grads + i, count - i);
+  // Padding names key 0, whose dots every stage discards.
+  template <bool backward>
+  WEAVER_INLINE void compute_dots(const Operands& x) const {
+    const float* all_keys = (const float*)slice.plan.mask.keys;
+    for (const Bundle::Node node : bundle)
+      for_vectors(node, [&](i64 at, i64 edge, i64 rest) { store(keys + at, load(all_keys + edge, rest)); });
+    edge_dots(slice, bundle, weights, (const int32_t*)keys, x.q, x.k, x.depth);
+    if constexpr (backward) edge_dots(slice, bundle, grads, (const int32_t*)keys, x.out, x.u, x.columns);
   }
-  const Vec normaliser = reciprocal_or_zero(lane_sum(sum));
-  if constexpr (backward) mean_grad = lane_sum(mean_grad) * normaliser;
-  for (i64 i = 0; i < count; i += kLanes) {
-    const Vec weight = (i ? load(weights + i, count - i) : first) * normaliser;
-    if constexpr (backward)
-      store(grads + i, weight * logit_scale * (load(grads + i, count - i) - mean_grad), count - i);
-    store(weights + i, weight, count - i);
-  }
-}
 
-// The same for a signed score. `edge_terms` holds each key's norm term, and going backward receives its gradient.
-template <WeaverScore score, bool backward>
-WEAVER_INLINE void signed_row(const Slice& slice, i64 query, Range row) {
-  const TeamScratch& shared = slice.shared;
-  Vec d_query_norm{};
-  for_blocks(row, kLanes, [&](Range edges) {
-    const i64 count = edges.size();
-    float *weights = shared.edge_weights + edges.begin, *terms = shared.edge_terms + edges.begin;
-    const auto pair = Rule<score>::evaluate(load(weights, count), splat(shared.query.terms[query]), load(terms, count),
-                                            float(slice.plan.logit_scale));
-    store(weights, pair.score, count);
-    if constexpr (backward) {
-      const Vec grad = load(shared.edge_grads + edges.begin, count);
-      store(shared.edge_grads + edges.begin, grad * pair.d_dot, count);
-      store(terms, grad * pair.d_key_norm, count);
-      d_query_norm += grad * pair.d_query_norm;
+  void drop(float* numbers) const {
+    const Dropout dropout(slice);
+    for (const Bundle::Node node : bundle) {
+      const uint32_t hash = dropout.query_hashes(node.number)[0];
+      for_vectors(node, [&](i64 at, i64, i64) {
+        store(numbers + at, dropout.apply(load(numbers + at), hash, (Bits)load(keys + at)));
+      });
     }
-  });
-  if constexpr (backward) shared.query.d_norms[query] = lane_sum(d_query_norm)[0];
+  }
+
+  void keep(float* by_edge, const float* numbers) const {
+    for (const Bundle::Node node : bundle)
+      for_vectors(node, [&](i64 at, i64 edge, i64 rest) { store(by_edge + edge, load(numbers + at), rest); });
+  }
+
+  template <bool backward>
+  void softmax() const {
+    const Plan& plan = slice.plan;
+    const TeamScratch& shared = slice.shared;
+    const EdgeRows own = *this;  // in registers
+    const int count = bundle.count;
+    const bool plain = plan.plain, causal = plan.causal_pairs, needs_d_bias = slice.d_bias.data;
+    const float logit_scale = plan.logit_scale;
+    Totals tops, sums, mean_grads;
+
+    for (int i = 0; i < count; ++i) {
+      const Bundle::Node node = bundle.nodes[i];
+      Vec top = splat(kLowest);
+      for_vectors(node, [&](i64 at, i64 edge, i64 rest) WEAVER_INLINE_LAMBDA {
+        Vec logit = load(own.weights + at) * (logit_scale * kLog2E);
+        if (!plain) {
+          logit += in_base_two(load(shared.edge_bias + edge, rest));
+          if (causal) logit = (Bits)load(own.keys + at) > uint32_t(node.number) ? splat(-kInfinity) : logit;
+          if (backward && plan.d_weights.data)
+            store(own.grads + at, load(own.grads + at) + load(shared.edge_grads + edge, rest));
+        }
+        logit = where(first_lanes(rest), logit, splat(-kInfinity));
+        store(own.weights + at, logit);
+        top = maximum(top, logit);
+      });
+      tops.parts[i] = top;
+    }
+    tops.fold<true>(count);
+    if (backward && plan.seed) drop(grads);
+
+    for (int i = 0; i < count; ++i) {
+      Vec sum{}, mean_grad{};
+      for_vectors(bundle.nodes[i], [&](i64 at, i64, i64 rest) WEAVER_INLINE_LAMBDA {
+        const Vec weight = power_of_two(load(own.weights + at) - tops.of[i]);
+        store(own.weights + at, weight);
+        sum += weight;
+        if constexpr (backward) mean_grad += weight * where(first_lanes(rest), load(own.grads + at), Vec{});
+      });
+      sums.parts[i] = sum;
+      if constexpr (backward) mean_grads.parts[i] = mean_grad;
+    }
+    sums.fold(count);
+    if constexpr (backward) mean_grads.fold(count);
+    for (int i = 0; i < count; i += kLanes) store(sums.of + i, reciprocal_or_zero(load(sums.of + i)));
+
+    for (int i = 0; i < count; ++i)
+      for_vectors(bundle.nodes[i], [&](i64 at, i64 edge, i64 rest) WEAVER_INLINE_LAMBDA {
+        const Vec weight = load(own.weights + at) * sums.of[i];
+        store(own.weights + at, weight);
+        if constexpr (backward) {
+          const Vec d_logit = weight * (load(own.grads + at) - mean_grads.of[i] * sums.of[i]);
+          if (needs_d_bias) store(shared.edge_bias + edge, d_logit, rest);
+          store(own.grads + at, d_logit * logit_scale);
+          store(shared.edge_grads + edge, d_logit * logit_scale, rest);
+        }
+      });
+    if (plan.seed) drop(weights);
+    if (backward || plan.weights.data) keep(shared.edge_weights, weights);
+  }
+
+  template <WeaverScore score, bool backward>
+  void apply_rule() const {
+    const Plan& plan = slice.plan;
+    const TeamScratch& shared = slice.shared;
+    const EdgeRows own = *this;
+    const bool biased = plan.bias.data;
+    const float logit_scale = plan.logit_scale, *key_terms = shared.key.terms;
+    if constexpr (kUsesNorms<score>)
+      for (const Bundle::Node node : bundle)
+        for (i64 at = node.start; at < node.start + node.edges; ++at)
+          own.terms[at] = key_terms[((const int32_t*)own.keys)[at]];
+    Totals d_norms;
+    for (int i = 0; i < bundle.count; ++i) {
+      const Bundle::Node node = bundle.nodes[i];
+      Vec d_norm{};
+      for_vectors(node, [&](i64 at, i64 edge, i64 rest) WEAVER_INLINE_LAMBDA {
+        const auto pair = Rule<score>::evaluate(load(own.weights + at), splat(shared.query.terms[node.number]),
+                                                load(own.terms + at, rest), logit_scale);
+        const Vec weight = biased ? pair.score + load(shared.edge_bias + edge, rest) : pair.score;
+        if constexpr (!backward) return store(own.weights + at, weight);
+        const Vec grad = load(own.grads + at);
+        store(own.grads + at, grad * pair.d_dot);
+        store(shared.edge_weights + edge, weight, rest);
+        store(shared.edge_grads + edge, grad * pair.d_dot, rest);
+        if (biased) store(shared.edge_bias + edge, grad, rest);
+        if constexpr (kUsesNorms<score>) store(shared.edge_terms + edge, grad * pair.d_key_norm, rest);
+        d_norm += where(first_lanes(rest), grad * pair.d_query_norm, Vec{});
+      });
+      d_norms.parts[i] = d_norm;
+    }
+    if constexpr (backward && kUsesNorms<score>) {
+      d_norms.fold(bundle.count);
+      for (int i = 0; i < bundle.count; ++i) shared.query.d_norms[bundle.nodes[i].number] = d_norms.of[i];
+    }
+  }
+};
+
+WEAVER_INLINE const int32_t* query_order(const Plan& plan) { return plan.mask.positions + plan.mask.edges; }
+WEAVER_INLINE const int32_t* key_order(const Plan& plan) { return query_order(plan) + plan.queries; }
+
+// Prefetches the entries that a bundle's later nodes have in arrays of edges.
+template <int kCount>
+WEAVER_INLINE void fetch_edges(const Bundle& bundle, const int32_t* offsets, const void* const (&arrays)[kCount]) {
+  for (const Bundle::Node& node : bundle) {
+    const i64 first = offsets[node.later], last = offsets[node.later + 1] - 1;
+    WEAVER_UNROLL
+    for (int i = 0; i < kCount; ++i) fetch((const float*)arrays[i] + first), fetch((const float*)arrays[i] + last);
+  }
 }
 
+// Gives `out` or, going backward, d_q.
 template <WeaverScore score, bool backward>
-void edge_scores(const Slice& slice, Range queries) {
+void pass_by_rows(const Slice& slice, const Operands& x) {
   const Plan& plan = slice.plan;
   const WeaverMask& mask = plan.mask;
-  const TeamScratch& shared = slice.shared;
-  if constexpr (kUsesNorms<score>)
-    for (i64 edge = mask.row_offsets[queries.begin]; edge < mask.row_offsets[queries.end]; ++edge)
-      shared.edge_terms[edge] = shared.key.terms[mask.keys[edge]];
-  edge_dots(slice, shared.edge_weights, queries, shared.query.rows, shared.key.rows, plan.depth);
-  if constexpr (backward) edge_dots(slice, shared.edge_grads, queries, shared.d_out, shared.u, plan.columns);
-  // Rows far apart follow each other, since a load waits for any recent partial store within its vector's reach.
-  constexpr i64 kPasses = 8;
-  for (i64 pass = 0; pass < kPasses; ++pass)
-    for (i64 query = queries.begin + pass; query < queries.end; query += kPasses) {
-      const Range row = edges_of(mask.row_offsets, query);
-      if constexpr (score == kSoftmax)
-        softmax_row<backward>(shared.edge_weights + row.begin, shared.edge_grads + row.begin, row.size(),
-                              plan.logit_scale);
-      else signed_row<score, backward>(slice, query, row);
-    }
+  for_bundles(mask.row_offsets, query_order(plan), slice.team.share(plan.queries), [&](const Bundle& bundle) {
+    if (plan.outgrows_cache) fetch_edges(bundle, mask.row_offsets, {mask.keys});
+    if (plan.outgrows_cache && backward)
+      fetch_edges(bundle, mask.row_offsets, {slice.shared.edge_weights, slice.shared.edge_grads});
+    const EdgeRows rows(slice, bundle);
+    rows.compute_dots<backward>(x);
+    if constexpr (score == kSoftmax) rows.softmax<backward>();
+    else rows.apply_rule<score, backward>();
+    if constexpr (backward) weighted_sums<false>(slice, bundle, {{x.d_q, x.k, rows.grads}}, x.depth);
+    else weighted_sums<false>(slice, bundle, {{x.out, x.u, rows.weights}}, x.columns);
+  });
+  slice.team.wait();
 }
 
 template <WeaverScore score>
 void gathered_forward(const Slice& slice) {
   const Plan& plan = slice.plan;
-  for_blocks(slice.team.share(plan.queries), plan.query_block, [&](Range queries) {
-    edge_scores<score, false>(slice, queries);
-    weighted_sums<false>(slice, slice.local.out, queries, slice.shared.edge_weights, slice.shared.u, plan.columns);
-    write_nodes(slice, plan.out, slice.local.out, queries, plan.out_steps, plan.width);
-    if constexpr (score == kSoftmax) __builtin_memset(slice.log_sum_exp() + queries.begin, 0, 4 * queries.size());
+  const Operands x(slice);
+  pass_by_rows<score, false>(slice, x);
+  const Range edges = slice.team.share(plan.mask.edges);
+  if (plan.weights.data)
+    copy_strided(edges_of(slice, plan.weights), {slice.shared.edge_weights, 1}, edges.begin, edges.end);
+  if (plan.in_place) return;
+  for_blocks(slice.team.share(plan.queries), plan.stage_nodes, [&](Range block) {
+    write_nodes(slice, plan.out, x.out.from(block.begin), block, plan.out_steps, plan.width);
   });
 }
 
-// Each block of gradients is finished and written out at once, so it never leaves the cache.
 template <WeaverScore score>
 void gathered_backward(const Slice& slice) {
   const Plan& plan = slice.plan;
   const WeaverMask& mask = plan.mask;
   const TeamScratch& shared = slice.shared;
-  const Side &query = shared.query, &key = shared.key;
-  const Matrix d_rows = slice.local.block_rows, d_u = slice.local.out;
-  for_blocks(slice.team.share(plan.queries), plan.query_block, [&](Range queries) {
-    edge_scores<score, true>(slice, queries);
-    weighted_sums<false>(slice, d_rows, queries, shared.edge_grads, key.rows, plan.depth);
-    unpack_side_gradient<score>(slice, plan.d_q, query, d_rows, queries);
+  const Operands x(slice);
+  pass_by_rows<score, true>(slice, x);
+  const Range edges = slice.team.share(mask.edges);
+  if (slice.d_bias.data)
+    copy_strided<true>(edges_of(slice, slice.d_bias), {shared.edge_bias, 1}, edges.begin, edges.end);
+  const WeightedSum d_k{x.d_k, x.q, shared.edge_grads}, d_u{x.d_u, x.out, shared.edge_weights};
+  for_bundles(mask.column_offsets, key_order(plan), slice.team.share(plan.keys), [&](const Bundle& bundle) {
+    if (plan.outgrows_cache && plan.queries == plan.keys) {
+      fetch_edges(bundle, mask.column_offsets, {mask.queries, mask.positions});
+      fetch_edges(bundle, mask.row_offsets, {shared.edge_weights, shared.edge_grads});
+    }
+    if constexpr (kUsesNorms<score>)
+      for (const Bundle::Node node : bundle) {
+        float sum = 0;
+        for (i64 i = 0; i < node.edges; ++i) sum += shared.edge_terms[mask.positions[node.first_edge + i]];
+        shared.key.d_norms[node.number] = sum;
+      }
+    if (x.depth == x.columns) return weighted_sums<true>(slice, bundle, {d_k, d_u}, x.depth);
+    weighted_sums<true>(slice, bundle, {d_k}, x.depth);
+    weighted_sums<true>(slice, bundle, {d_u}, x.columns);
   });
   slice.team.wait();
-  for_blocks(slice.team.share(plan.keys), plan.query_block, [&](Range keys) {
-    if constexpr (kUsesNorms<score>)
-      for (i64 node = keys.begin; node < keys.end; ++node) {
-        const Range column = edges_of(mask.column_offsets, node);
-        float sum = 0;
-        for (i64 edge = column.begin; edge < column.end; ++edge) sum += shared.edge_terms[mask.positions[edge]];
-        key.d_norms[node] = sum;
-      }
-    weighted_sums<true>(slice, d_rows, keys, shared.edge_grads, query.rows, plan.depth);
-    unpack_side_gradient<score>(slice, plan.d_k, key, d_rows, keys);
-    weighted_sums<true>(slice, d_u, keys, shared.edge_weights, shared.d_out, plan.columns);
-    unpack_value_gradients(slice, d_u, keys);
-  });
 }
 
 }  // namespace

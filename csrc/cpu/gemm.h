@@ -34,7 +34,7 @@ WEAVER_INLINE Vec pair_across(Vec even, Vec odd) {
   return (Vec)_mm512_permutexvar_epi16((__m512i)order, (__m512i)pair_along(even, odd));
 }
 #else
-constexpr bool kHasPairs = false;                     // so these are never reached
+constexpr bool kHasPairs = false;  // so these are never reached
 
 WEAVER_INLINE Vec add_pair_products(Vec, Vec, Vec) { __builtin_trap(); }
 WEAVER_INLINE Vec load_pairs(const void*, i64) { __builtin_trap(); }

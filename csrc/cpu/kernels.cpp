@@ -6,6 +6,7 @@
 #include <omp.h>
 #endif
 
+#include "bias_sums.h"
 #include "gathered.h"
 #include "short.h"
 #include "temporal.h"
@@ -13,14 +14,10 @@
 
 namespace {
 
-constexpr i64 kWorkWorthThreads = 200'000;  // multiply-adds; less is done before a second thread has woken
-
 template <WeaverScore score>
-void run_slice(const Slice& slice) {
+void pack(const Slice& slice, Range queries, Range keys) {
   const Plan& plan = slice.plan;
   const TeamScratch& shared = slice.shared;
-  const Range queries = slice.team.share(plan.queries), keys = slice.team.share(plan.keys);
-
   pack_side<score>(slice, shared.query, plan.q, queries);
   pack_side<score>(slice, shared.key, plan.k, keys);
   if (plan.temporal) compute_temporal_factor<score>(slice);
@@ -30,19 +27,33 @@ void run_slice(const Slice& slice) {
     for_blocks(queries, plan.stage_nodes, [&](Range block) {
       read_nodes(slice, shared.d_out.from(block.begin), plan.d_out, block, plan.out_steps, plan.width);
     });
-  if (plan.backward && plan.temporal) clear(own_d_temporal(slice).data, plan.steps * shared.d_temporal.stride);
+}
+
+template <WeaverScore score>
+void unpack_gradients(const Slice& slice, Range queries, Range keys) {
+  const Plan& plan = slice.plan;
+  const TeamScratch& shared = slice.shared;
+  unpack_side_gradient<score>(slice, plan.d_q, shared.query, queries);
+  unpack_side_gradient<score>(slice, plan.d_k, shared.key, keys);
+  if (!plan.scores_only) unpack_value_gradients(slice, keys);
+  if (plan.temporal) differentiate_temporal_factor<score>(slice);
+}
+
+template <WeaverScore score>
+void run_slice(const Slice& slice) {
+  const Plan& plan = slice.plan;
+  const Range queries = slice.team.share(plan.queries), keys = slice.team.share(plan.keys);
+  if (score == kSoftmax && !plan.backward && plan.whole_rows())
+    __builtin_memset(slice.log_sum_exp() + queries.begin, 0, 4 * queries.size());
+  if (!plan.in_place) pack<score>(slice, queries, keys);
+  if (plan.gathered && !plan.plain) pack_edges(slice);
   slice.team.wait();
 
   if (plan.scores_only) plan.backward ? scores_backward(slice) : scores_forward(slice);
   else if (plan.gathered) plan.backward ? gathered_backward<score>(slice) : gathered_forward<score>(slice);
   else plan.backward ? tiled_backward<score>(slice) : tiled_forward<score>(slice);
 
-  if (plan.backward && !plan.gathered) {
-    unpack_side_gradient<score>(slice, plan.d_q, shared.query, shared.query.d_rows.from(queries.begin), queries);
-    unpack_side_gradient<score>(slice, plan.d_k, shared.key, shared.key.d_rows.from(keys.begin), keys);
-    if (!plan.scores_only) unpack_value_gradients(slice, shared.d_u.from(keys.begin), keys);
-  }
-  if (plan.backward && plan.temporal) differentiate_temporal_factor<score>(slice);
+  if (plan.backward && !plan.in_place) unpack_gradients<score>(slice, queries, keys);
   slice.team.wait();
 }
 
@@ -64,22 +75,18 @@ void look_ahead_to(const Slice& slice) {
   add(plan.d_v, plan.steps, plan.keys, plan.width);
 }
 
-void run_slices(const Plan& plan, Range indices, Team team, const TeamScratch& shared, const ThreadScratch& local,
-                const StepScratch& steps) {
+// `any` is a slice of the team, whose place does not matter.
+void run_slices(const Slice& any, Range groups) {
   static constexpr void (*kByScore[])(const Slice&) = {run_slice<kTanimoto>, run_slice<kSoftmax>, run_slice<kDot>,
                                                        run_slice<kCosine>};
-  if (plan.is_short) return run_short_slices(plan, indices);
-  Lookahead ahead;
-  const auto slice = [&](i64 index) {
-    const i64 outer = index / plan.heads;
-    return Slice{
-        plan, team, shared, local, steps, &ahead, index, outer / plan.slices, outer % plan.slices, index % plan.heads};
-  };
-  const i64 distance = plan.keys * plan.steps < 32 ? 2 : 1;  // a short slice is over before memory answers
-  for (i64 index = indices.begin; index < indices.end; ++index) {
-    if (plan.rows_per_work > 0 && team.size == 1 && index + distance < indices.end)
-      look_ahead_to(slice(index + distance));
-    kByScore[plan.score](slice(index));
+  const Plan& plan = any.plan;
+  const Range positions{groups.begin * plan.members.count(), groups.end * plan.members.count()};
+  if (plan.is_short) return run_short_slices(any, positions);
+  const i64 distance = plan.keys * plan.steps < 32 ? 2 : 1;  // a small slice is over before memory answers
+  for (i64 position = positions.begin; position < positions.end; ++position) {
+    if (plan.rows_per_work > 0 && any.team.size == 1 && position + distance < positions.end)
+      look_ahead_to(any.at(position + distance));
+    kByScore[plan.score](any.at(position));
   }
 }
 
@@ -105,36 +112,43 @@ Team all_threads() {
 
 }  // namespace
 
-// Each thread takes whole slices. If some are left over and they are large, all threads then share each of them.
-extern "C" int WEAVER_LEVEL_ENTRY(const WeaverProblem* problem, int threads) {
-  const Plan plan(*problem), over_steps = plan.over_steps();
-  const i64 slices = plan.batch * plan.slices * plan.heads;
-  if (slices * (plan.pairs + plan.keys * plan.steps) * (plan.depth + plan.columns) < kWorkWorthThreads) threads = 1;
+// Each thread takes whole groups of slices. If some are left over and they are large, all threads then share each
+// slice.
+extern "C" int WEAVER_LEVEL_ENTRY(const WeaverProblem* problem, int available) {
+  Plan plan(*problem);
+  plan.divide_among(available);
+  const Plan over_steps = plan.over_steps();
+  const int threads = plan.threads;
+  const i64 groups = plan.groups.count(), teams = smaller(threads, groups);
 
   Arena per_team{nullptr}, per_thread{nullptr};
-  TeamScratch(per_team, plan, threads), ThreadScratch(per_thread, plan), StepScratch(per_thread, over_steps);
-  const i64 teams = smaller(threads, slices);
-  float* const memory = allocate(teams * per_team.used + threads * per_thread.used);
+  TeamScratch(per_team, plan), ThreadScratch(per_thread, plan), StepScratch(per_thread, over_steps);
+  const i64 scratch = teams * per_team.used + threads * per_thread.used;
+  float* const memory = allocate(scratch + threads * BiasSums::floats_per_thread(plan));
   if (!memory) return 1;
+  const BiasSums bias_sums{plan, memory + scratch};
 
 #ifdef _OPENMP
 #pragma omp parallel num_threads(threads) if (threads > 1)
 #endif
   {
     const Team all = all_threads();
-    const auto team_scratch = [&](int team) {
-      Arena arena{memory + team * per_team.used};
-      return TeamScratch(arena, plan, threads);
-    };
     Arena own{memory + teams * per_team.used + all.rank * per_thread.used};
     const ThreadScratch local(own, plan);
     const StepScratch steps(own, over_steps);
-    const i64 alone = plan.shareable() ? slices - slices % all.size : slices;
-    if (all.rank < alone) run_slices(plan, all.share(alone, 1, all.rank), {0, 1}, team_scratch(all.rank), local, steps);
-    if (alone < slices) {
+    const WeaverPairs d_bias = bias_sums.start(all);
+    const auto run = [&](Team team, int team_number, Range own_groups) {
+      Arena arena{memory + team_number * per_team.used};
+      Lookahead ahead;
+      run_slices({plan, team, TeamScratch(arena, plan), local, steps, d_bias, &ahead, {}}, own_groups);
+    };
+    const i64 alone = plan.shareable() ? groups - groups % all.size : groups;
+    if (all.rank < alone) run({0, 1}, all.rank, all.share(alone, 1, all.rank));
+    if (alone < groups) {
       all.wait();
-      run_slices(plan, {alone, slices}, all, team_scratch(0), local, steps);
+      run(all, 0, {alone, groups});
     }
+    bias_sums.finish(all);
   }
   free(memory);
   return 0;

@@ -8,6 +8,9 @@
 
 namespace {
 
+// Into the second cache, for use a while later. The address need not be valid.
+WEAVER_INLINE void fetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+
 class Lookahead {
  public:
   struct Stream {  // in bytes
@@ -23,7 +26,7 @@ class Lookahead {
 
   WEAVER_INLINE void advance(i64 work) {
     credit_ += work * rate_;
-    if (credit_ >= kAtOnce) fetch();
+    if (credit_ >= kAtOnce) fetch_rows();
   }
 
  private:
@@ -32,7 +35,7 @@ class Lookahead {
   i64 count_ = 0, current_ = 0, step_ = 0, row_ = 0;
   float credit_ = 0, rate_ = 0;
 
-  __attribute__((noinline)) void fetch() {
+  __attribute__((noinline)) void fetch_rows() {
     for (i64 wanted = credit_; wanted > 0 && current_ < count_;) {
       const Stream& stream = streams_[current_];
       const i64 rows = smaller(wanted, stream.rows - row_), stride = stream.row_stride;

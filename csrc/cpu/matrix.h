@@ -62,4 +62,40 @@ void transpose(Matrix to, Matrix from, i64 rows, i64 width) {
     }
 }
 
+// Calls put(column, first row, that column's next vector of rows), and reads nothing past the ends of `from`.
+template <class Put>
+WEAVER_INLINE void for_columns(Matrix from, i64 rows, i64 width, Put put) {
+  for (i64 row = 0; row < rows; row += kLanes)
+    for (i64 column = 0; column < width; column += kLanes) {
+      Vec block[kLanes];
+      WEAVER_UNROLL
+      for (int i = 0; i < kLanes; ++i) block[i] = row + i < rows ? load(from[row + i] + column, width - column) : Vec{};
+      transpose(block);
+      WEAVER_UNROLL
+      for (int i = 0; i < kLanes; ++i)
+        if (column + i < width) put(column + i, row, block[i]);
+    }
+}
+
+// Floats that may lie apart.
+struct Strided {
+  float* data;
+  i64 stride;
+};
+
+template <bool add = false>
+void copy_strided(Strided to, Strided from, i64 begin, i64 end) {
+  if (to.stride == 1 && from.stride == 1) {
+    for (i64 i = begin; i < end; i += kLanes) {
+      const Vec x = load(from.data + i, end - i);
+      store(to.data + i, add ? load(to.data + i, end - i) + x : x, end - i);
+    }
+    return;
+  }
+  _Pragma("GCC unroll 4") for (i64 i = begin; i < end; ++i) {
+    const float x = from.data[i * from.stride];
+    to.data[i * to.stride] = add ? to.data[i * to.stride] + x : x;
+  }
+}
+
 }  // namespace

@@ -28,10 +28,20 @@ void write_nodes(const Slice& slice, const WeaverTensor& x, Matrix from, Range n
                 [&](auto rows) { copy_rows(rows.from(nodes.begin), from.from(0, step * width), nodes.size(), width); });
 }
 
+// An absent key's row becomes zeros, whatever it held. Row 0 is the first of `keys`.
+WEAVER_INLINE void clear_absent(const Slice& slice, Matrix rows, Range keys, i64 width) {
+  if (!slice.plan.present.data) return;
+  for (i64 key = keys.begin; key < keys.end; ++key)
+    if (!slice.has(key))
+      for (i64 column = 0; column < width; column += kLanes)
+        store(rows[key - keys.begin] + column, Vec{}, width - column);
+}
+
 template <WeaverScore score>
 void pack_side(const Slice& slice, const Side& side, const WeaverTensor& x, Range nodes) {
   const Plan& plan = slice.plan;
   read_nodes(slice, side.rows.from(nodes.begin), x, nodes, 1, plan.depth);
+  if (&side == &slice.shared.key) clear_absent(slice, side.rows.from(nodes.begin), nodes, plan.depth);
   if constexpr (kUsesNorms<score>)
     for_blocks(nodes, kLanes, [&](Range block) {
       const Matrix rows = side.rows.from(block.begin);
@@ -40,18 +50,18 @@ void pack_side(const Slice& slice, const Side& side, const WeaverTensor& x, Rang
     });
 }
 
-// Adds the part of the gradient that came through the norms. Row 0 of `d_rows` is the first of `nodes`.
+// Adds the part of the gradient that came through the norms.
 template <WeaverScore score>
-void unpack_side_gradient(const Slice& slice, const WeaverTensor& x, const Side& side, Matrix d_rows, Range nodes) {
+void unpack_side_gradient(const Slice& slice, const WeaverTensor& x, const Side& side, Range nodes) {
   if (!x.data) return;
   const i64 depth = slice.plan.depth;
   if constexpr (kUsesNorms<score>)
     for (i64 node = nodes.begin; node < nodes.end; ++node)
       for (i64 column = 0; column < depth; column += kLanes) {
-        float* gradient = d_rows[node - nodes.begin] + column;
+        float* gradient = side.d_rows[node] + column;
         store(gradient, load(gradient) + 2 * side.d_norms[node] * load(side.rows[node] + column));
       }
-  write_nodes(slice, x, d_rows, nodes, 1, depth);
+  write_nodes(slice, x, side.d_rows.from(nodes.begin), nodes, 1, depth);
 }
 
 // A stage holds a few nodes with one row per step, so that the temporal step is a matrix product.
@@ -62,10 +72,11 @@ WEAVER_INLINE Matrix temporal_factor(const Slice& slice) { return slice.steps.ti
 
 void stage_v(const Slice& slice, Range nodes) {
   const Plan& plan = slice.plan;
-  for (i64 step = 0; step < plan.steps; ++step)
-    slice.visit(plan.v, step, [&](auto rows) {
-      copy_rows(stage_nodes(slice.local.v_stage, step, plan.width), rows.from(nodes.begin), nodes.size(), plan.width);
-    });
+  for (i64 step = 0; step < plan.steps; ++step) {
+    const Matrix to = stage_nodes(slice.local.v_stage, step, plan.width);
+    slice.visit(plan.v, step, [&](auto rows) { copy_rows(to, rows.from(nodes.begin), nodes.size(), plan.width); });
+    clear_absent(slice, to, nodes, plan.width);
+  }
 }
 
 // u = temporal @ v.
@@ -73,7 +84,10 @@ void pack_values(const Slice& slice, Range nodes) {
   const Plan& plan = slice.plan;
   const ThreadScratch& local = slice.local;
   const Matrix u = slice.shared.u;
-  if (!plan.temporal) return read_nodes(slice, u.from(nodes.begin), plan.v, nodes, plan.steps, plan.width);
+  if (!plan.temporal) {
+    read_nodes(slice, u.from(nodes.begin), plan.v, nodes, plan.steps, plan.width);
+    return clear_absent(slice, u.from(nodes.begin), nodes, plan.columns);
+  }
   for_blocks(nodes, plan.stage_nodes, [&](Range block) {
     stage_v(slice, block);
     multiply<kTransposed>(local.u_stage, temporal_factor(slice), local.v_stage,
@@ -90,12 +104,14 @@ WEAVER_INLINE Matrix own_d_temporal(const Slice& slice) {
   return slice.shared.d_temporal.from(slice.team.rank * slice.plan.steps);
 }
 
-// d_v = temporal^T @ d_u and d_temporal += d_u @ v^T. Row 0 of `d_u` is the first of `nodes`.
-void unpack_value_gradients(const Slice& slice, Matrix d_u, Range nodes) {
+// d_v = temporal^T @ d_u and d_temporal += d_u @ v^T.
+void unpack_value_gradients(const Slice& slice, Range nodes) {
+  const Matrix d_u = slice.shared.d_u.from(nodes.begin);
   const Plan& plan = slice.plan;
   const ThreadScratch& local = slice.local;
   if (!plan.temporal) return write_nodes(slice, plan.d_v, d_u, nodes, plan.steps, plan.width);
   const Matrix part = own_d_temporal(slice);
+  clear(part.data, plan.steps * part.stride);
   for_blocks(nodes, plan.stage_nodes, [&](Range block) {
     const i64 length = block.size() * plan.width;
     for (i64 step = 0; step < plan.out_steps; ++step)

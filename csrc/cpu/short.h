@@ -1,7 +1,7 @@
 // The short family: unmasked softmax attention whose queries fit in one vector, as over a dozen time steps.
 //
-// Such a slice is over in a fraction of a microsecond, so it takes no scratch: its scores stay in registers, with keys
-// as rows and queries as lanes, and it reads and writes the caller's tensors directly.
+// Such a slice is over in a fraction of a microsecond, so nothing is packed: it reads and writes the caller's tensors
+// directly. Its scores are one tile, which in a plain call stays in registers.
 #pragma once
 
 #include "tile.h"
@@ -21,7 +21,8 @@ template <class Element>
 struct Sequence {
   Rows<Element> rows;
   i64 count, width;
-  i64 ahead;  // from here to a later slice. Rows lie too far apart for the processor's own prefetcher.
+  uint32_t absent;  // a bit for each row
+  i64 ahead;        // from here to a later slice. Rows lie too far apart for the processor's own prefetcher.
 
   // Calls f(row, its address), and prefetches the later slice's.
   template <int kRows, class F>
@@ -71,13 +72,14 @@ WEAVER_INLINE void short_dots(Vec (&dots)[kRows], const Sequence<Element>& by_qu
 }
 
 // to[i] = the sum over j of weights[i][j] * from[j], or of weights[j][i] * from[j] if transposed.
-template <Transposition transposition, bool first_use = false, int kRows, class Element>
-WEAVER_INLINE void short_sums(const Sequence<Element>& to, const float (&weights)[kRows][kLanes],
+template <Transposition transposition, int kRows, bool first_use = false, class Element>
+WEAVER_INLINE void short_sums(const Sequence<Element>& to, const float (*weights)[kLanes],
                               const Sequence<Element>& from) {
   for (i64 column = 0; column < from.width; column += kLanes) {
     const i64 rest = from.width - column;
     Vec sums[kRows] = {};
     for (i64 term = 0; term < from.count; ++term) {
+      if (from.absent >> term & 1) continue;
       const Vec x = load(from.rows[term] + column, rest);
       if constexpr (first_use) __builtin_prefetch(from.rows[term] + column + from.ahead);
       WEAVER_UNROLL
@@ -90,7 +92,7 @@ WEAVER_INLINE void short_sums(const Sequence<Element>& to, const float (&weights
 }
 
 template <int kRows>
-WEAVER_INLINE void short_softmax(float (&weights)[kRows][kLanes], Vec (&dots)[kRows], i64 keys, float logit_scale) {
+WEAVER_INLINE void short_softmax(float (*weights)[kLanes], Vec (&dots)[kRows], i64 keys, float logit_scale) {
   Vec top = splat(kLowest), sum{};
   WEAVER_UNROLL
   for (int row = 0; row < kRows; ++row) {
@@ -104,47 +106,70 @@ WEAVER_INLINE void short_softmax(float (&weights)[kRows][kLanes], Vec (&dots)[kR
   for (int row = 0; row < kRows; ++row) store(weights[row], dots[row] * normaliser);
 }
 
+template <int kRows>
+WEAVER_INLINE void store_rows(float (*to)[kLanes], const Vec (&rows)[kRows]) {
+  WEAVER_UNROLL
+  for (int row = 0; row < kRows; ++row) store(to[row], rows[row]);
+}
+
 template <int kRows, class Element>
-void run_short(const Plan& plan, Range indices) {
+void run_short(const Slice& any, Range positions) {
+  const Plan& plan = any.plan;
   const i64 count = plan.keys, distance = divide_up(kSlicesAhead, plan.heads);
   const float logit_scale = plan.logit_scale;
-  for (i64 index = indices.begin; index < indices.end; ++index) {
-    const i64 outer = index / plan.heads, head = index % plan.heads;
-    const i64 batch = outer / plan.slices, slice = outer % plan.slices;
-    const auto of = [&](const WeaverTensor& x, i64 width) WEAVER_INLINE_LAMBDA {
-      Element* first = (Element*)x.data + batch * x.batch + slice * x.slice + head * x.head;
-      return Sequence<Element>{{first, x.node}, count, width, distance * (plan.slices > 1 ? x.slice : x.batch)};
+  alignas(64) float weights[kRows][kLanes], grads[kRows][kLanes];
+  ThreadScratch local = any.local;
+  local.weights = {weights[0], kLanes}, local.grads = {grads[0], kLanes};
+  Slice slice{plan, any.team, any.shared, local, any.steps, any.d_bias, any.ahead, {}};
+  const Tile tile{slice, {0, count}, {0, count}};
+  for (i64 position = positions.begin; position < positions.end; ++position) {
+    const Place place = slice.place = plan.place(position);
+    uint32_t absent = 0;
+    if (plan.present.data)
+      for (i64 key = 0; key < count; ++key) absent |= uint32_t(!slice.has(key)) << key;
+    const auto of = [&](const WeaverTensor& x, i64 width, uint32_t absent = 0) WEAVER_INLINE_LAMBDA {
+      const Rows<Element> rows{(Element*)x.data + place.offset_in(x), x.node};
+      return Sequence<Element>{rows, count, width, absent, distance * (plan.slices > 1 ? x.slice : x.batch)};
     };
-    const auto q = of(plan.q, plan.depth), k = of(plan.k, plan.depth), v = of(plan.v, plan.width);
-    alignas(64) float weights[kRows][kLanes], grads[kRows][kLanes];
+    const auto q = of(plan.q, plan.depth), k = of(plan.k, plan.depth, absent), v = of(plan.v, plan.width, absent);
     Vec dots[kRows];
     short_dots(dots, q, k);
-    short_softmax(weights, dots, count, logit_scale);
+    if (plan.plain) short_softmax(weights, dots, count, logit_scale);
+    else store_rows(weights, dots);
     if (!plan.backward) {
-      short_sums<kTransposed, true>(of(plan.out, plan.width), weights, v);
-      store(plan.log_sum_exp + index * count, Vec{}, count);
+      store(slice.log_sum_exp(), Vec{}, count);
+      if (!plan.plain) tile.softmax_forward();
+      short_sums<kTransposed, kRows, true>(of(plan.out, plan.width), weights, v);
       continue;
     }
     const auto d_out = of(plan.d_out, plan.width);
     short_dots(dots, d_out, v);
-    Vec mean_grad{};
-    WEAVER_UNROLL
-    for (int row = 0; row < kRows; ++row) mean_grad += load(weights[row]) * dots[row];
-    WEAVER_UNROLL
-    for (int row = 0; row < kRows; ++row) store(grads[row], load(weights[row]) * logit_scale * (dots[row] - mean_grad));
-    short_sums<kAsIs>(of(plan.d_v, plan.width), weights, d_out);
-    short_sums<kTransposed>(of(plan.d_q, plan.depth), grads, k);
-    short_sums<kAsIs>(of(plan.d_k, plan.depth), grads, q);
+    if (plan.plain) {
+      Vec mean_grad{};
+      WEAVER_UNROLL
+      for (int row = 0; row < kRows; ++row) mean_grad += load(weights[row]) * dots[row];
+      WEAVER_UNROLL
+      for (int row = 0; row < kRows; ++row)
+        store(grads[row], load(weights[row]) * logit_scale * (dots[row] - mean_grad));
+    } else {
+      store_rows(grads, dots);
+      clear_absent(slice, slice.local.grads, tile.keys, kLanes);
+      tile.softmax_backward(nullptr);
+    }
+    short_sums<kAsIs, kRows>(of(plan.d_v, plan.width), weights, d_out);
+    short_sums<kTransposed, kRows>(of(plan.d_q, plan.depth), grads, k);
+    short_sums<kAsIs, kRows>(of(plan.d_k, plan.depth), grads, q);
   }
 }
 
 template <int kRows = kLanes>
-void run_short_slices(const Plan& plan, Range indices) {
+void run_short_slices(const Slice& any, Range positions) {
+  const Plan& plan = any.plan;
   if constexpr (kRows > 4)
-    if (plan.keys <= kRows - 4) return run_short_slices<kRows - 4>(plan, indices);
-  if (plan.dtype == kFloat32) run_short<kRows, float>(plan, indices);
-  else if (plan.dtype == kBFloat16) run_short<kRows, BFloat16>(plan, indices);
-  else run_short<kRows, Float16>(plan, indices);
+    if (plan.keys <= kRows - 4) return run_short_slices<kRows - 4>(any, positions);
+  if (plan.dtype == kFloat32) run_short<kRows, float>(any, positions);
+  else if (plan.dtype == kBFloat16) run_short<kRows, BFloat16>(any, positions);
+  else run_short<kRows, Float16>(any, positions);
 }
 
 }  // namespace

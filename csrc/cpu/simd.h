@@ -52,6 +52,11 @@ WEAVER_INLINE Bits lane_bits(std::integer_sequence<int, lane...>) {
   return Bits{1u << lane...};
 }
 
+template <int... lane>
+WEAVER_INLINE Bits lane_numbers(std::integer_sequence<int, lane...>) {
+  return Bits{lane...};
+}
+
 // Lane i of `x` where bit i is set, and of `otherwise` elsewhere.
 WEAVER_INLINE Vec where(uint32_t bits, Vec x, Vec otherwise) {
 #if defined(__AVX512F__)
@@ -63,14 +68,26 @@ WEAVER_INLINE Vec where(uint32_t bits, Vec x, Vec otherwise) {
 
 WEAVER_INLINE uint32_t first_lanes(i64 count) { return (1u << smaller(count, kLanes)) - 1; }
 
+// Lanes of a, and from kLanes on those of b.
+template <int... lane>
+WEAVER_INLINE Vec shuffle(Vec a, Vec b) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, lane...);
+#else
+  return __builtin_shuffle(a, b, Bits{lane...});
+#endif
+}
+
+// Of each four lanes, two from `first` on, of a and b in turn. No other shuffle of single lanes is as quick.
+template <int first, int... lane>
+WEAVER_INLINE Vec zip(Vec a, Vec b, std::integer_sequence<int, lane...>) {
+  return shuffle<(lane / 4 * 4 + first + lane % 4 / 2 + lane % 2 * kLanes)...>(a, b);
+}
+
 // One butterfly step on blocks of `span` lanes: the even blocks of a and b, interleaved, or the odd ones.
 template <int span, bool odd, int... lane>
 WEAVER_INLINE Vec interleave(Vec a, Vec b, std::integer_sequence<int, lane...>) {
-#if defined(__clang__)
-  return __builtin_shufflevector(a, b, (lane + (lane & span ? kLanes - span : 0) + odd * span)...);
-#else
-  return __builtin_shuffle(a, b, Bits{(lane + (lane & span ? kLanes - span : 0) + odd * span)...});
-#endif
+  return shuffle<(lane + (lane & span ? kLanes - span : 0) + odd * span)...>(a, b);
 }
 template <int span>
 WEAVER_INLINE Vec even_blocks(Vec a, Vec b) {
@@ -93,34 +110,29 @@ WEAVER_INLINE void transpose(Vec (&rows)[kLanes]) {
   if constexpr (span > 1) transpose<span / 2>(rows);
 }
 
-// Folds `count` vectors, from row(first) on, into one: lane i belongs to row i % count, and its lanes keep its sum.
-template <int count, int first, class Row>
+// Folds `count` vectors, from row(first) on, into one: lane i belongs to row i % count, and its lanes keep its total.
+template <int count, int first, bool by_maximum, class Row>
 WEAVER_INLINE Vec fold_rows(const Row& row, i64 rows) {
   if constexpr (count == 1) {
     return row(first);
   } else {
     if (count >= 4 && first >= rows) return Vec{};
-    const Vec a = fold_rows<count / 2, first>(row, rows), b = fold_rows<count / 2, first + count / 2>(row, rows);
-    return even_blocks<count / 2>(a, b) + odd_blocks<count / 2>(a, b);
+    const Vec a = fold_rows<count / 2, first, by_maximum>(row, rows);
+    const Vec b = fold_rows<count / 2, first + count / 2, by_maximum>(row, rows);
+    const Vec x = count == 2 ? zip<0>(a, b, EveryLane{}) : even_blocks<count / 2>(a, b);
+    const Vec y = count == 2 ? zip<2>(a, b, EveryLane{}) : odd_blocks<count / 2>(a, b);
+    return by_maximum ? maximum(x, y) : x + y;
   }
 }
 
-// Lane i is the sum of the vector row(i), for i < rows. `row` is called up to the next multiple of four.
+// Lane i is the sum, or the maximum, of the vector row(i), for i < rows. `row` is called up to a multiple of four.
 template <class Row>
 WEAVER_INLINE Vec row_sums(i64 rows, const Row& row) {
-  return fold_rows<kLanes, 0>(row, rows);
+  return fold_rows<kLanes, 0, false>(row, rows);
 }
-
-// The sum, or the maximum, of all lanes, in every lane.
-template <int span = kLanes / 2>
-WEAVER_INLINE Vec lane_sum(Vec x) {
-  if constexpr (span > 0) return lane_sum<span / 2>(even_blocks<span>(x, x) + odd_blocks<span>(x, x));
-  else return x;
-}
-template <int span = kLanes / 2>
-WEAVER_INLINE Vec lane_maximum(Vec x) {
-  if constexpr (span > 0) return lane_maximum<span / 2>(maximum(even_blocks<span>(x, x), odd_blocks<span>(x, x)));
-  else return x;
+template <class Row>
+WEAVER_INLINE Vec row_maxima(i64 rows, const Row& row) {
+  return fold_rows<kLanes, 0, true>(row, rows);
 }
 
 // 2^x for x < 128. It is exactly 0 below -100, which keeps slow subnormals out of later products; NaN stays NaN.

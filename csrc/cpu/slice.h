@@ -1,107 +1,9 @@
 // A slice is one (batch, slice, head). It is packed into float32 scratch, worked on there, and unpacked.
 #pragma once
 
-#include "../common/problem.h"
-#include "gemm.h"
+#include "plan.h"
 
 namespace {
-
-constexpr float kLog2E = 1.44269504f;  // softmax works in base 2
-
-struct Range {
-  i64 begin, end;
-  i64 size() const { return end - begin; }
-};
-
-// Calls f on consecutive pieces of at most `size`.
-template <class F>
-WEAVER_INLINE void for_blocks(Range range, i64 size, F f) {
-  for (i64 begin = range.begin; begin < range.end; begin += size) f(Range{begin, smaller(begin + size, range.end)});
-}
-
-// The threads that share a slice: one, or all of them.
-struct Team {
-  int rank, size;
-
-  // Part `part` of `size` nearly equal ones, cut at multiples of `unit`. Any empty parts come last.
-  WEAVER_INLINE Range share(i64 count, i64 unit, int part) const {
-    if (size == 1) return {0, count};
-    const i64 units = divide_up(count, unit);
-    const auto start = [&](i64 i) { return smaller(count, unit * (i * (units / size) + smaller(i, units % size))); };
-    return {start(part), start(part + 1)};
-  }
-  WEAVER_INLINE Range share(i64 count) const { return share(count, kLanes, rank); }
-
-  WEAVER_INLINE void wait() const {
-    if (size == 1) return;
-#ifdef _OPENMP
-#pragma omp barrier
-#endif
-  }
-};
-
-// What follows from a problem's sizes.
-struct Plan : WeaverProblem {
-  static constexpr i64 kKeysPerTile = 256;
-  // Per pair, gathering costs about this many times as much as a tile.
-  static constexpr i64 kGatherCost = 3;
-
-  bool scores_only, backward, temporal, is_short, gathered, paired;
-  i64 columns;                 // of u and out: out_steps * width
-  i64 query_block, key_block;  // of a tile, whose rows are keys and whose lanes are queries
-  i64 stage_nodes;             // how many nodes pass through the temporal step at once
-
-  double pairs;         // that are visited in a slice
-  float rows_per_work;  // the pace of the Lookahead; 0 for none
-
-  explicit Plan(const WeaverProblem& problem) : WeaverProblem(problem) {
-    scores_only = pass == kScoresForward || pass == kScoresBackward;
-    backward = pass == kAttentionBackward || pass == kScoresBackward;
-    if (scores_only) {  // The score is symmetric. With the roles swapped, a tile's rows are the output's.
-      queries = problem.keys, q = problem.k, d_q = problem.d_k;
-      keys = problem.queries, k = problem.q, d_k = problem.d_q;
-    }
-    temporal = temporal_depth > 0;
-    is_short = !scores_only && score == kSoftmax && !mask.row_offsets && !temporal && steps == 1 && queries == keys &&
-               keys <= kLanes && !causal_pairs;
-    gathered = mask.row_offsets && (!mask.key_bits || mask.edges * kGatherCost < queries * keys);
-    columns = out_steps * width;
-    // Small tiles do not repay the pairing. In few dimensions a gradient's terms cancel, and need all their digits.
-    paired = kHasPairs && dtype == kBFloat16 && !gathered && keys >= 32 && depth >= 8;
-    query_block = smaller(scores_only ? 128 : 64, padded(queries));
-    const i64 tiles = divide_up(keys, scores_only ? 36 : kKeysPerTile);
-    key_block = tiles <= 1 ? keys : divide_up(keys, tiles * kMostRows) * kMostRows;
-    stage_nodes = larger(1, 256 / larger(1, width));
-    pairs = gathered ? mask.edges : double(queries) * keys;
-
-    // The rows that a slice reads and writes, and its multiply-adds in vectors. The last rows should come a little
-    // early.
-    const i64 rows = (1 + backward) * (queries + keys + steps * keys) + out_steps * queries;
-    const double work =
-        pairs * ((1 + backward) * (vectors_for(columns) + vectors_for(depth)) + backward * vectors_for(depth));
-    const bool stays_in_cache = rows * width < (1 << 20);
-    rows_per_work = stays_in_cache && !scores_only && work > 0 ? 1.1 * rows / work : 0;
-  }
-
-  // The temporal factor is a score matrix too, whose nodes are the steps. It is one tile.
-  Plan over_steps() const {
-    WeaverProblem problem{};
-    problem.pass = pass, problem.dtype = dtype, problem.score = score, problem.eps = eps;
-    if (temporal) {
-      problem.queries = out_steps, problem.keys = steps, problem.depth = temporal_depth;
-      problem.causal_pairs = causal_steps, problem.logit_scale = 1 / __builtin_sqrt(temporal_depth);
-      problem.q = q_t, problem.k = k_t, problem.d_q = d_q_t, problem.d_k = d_k_t;
-    }
-    Plan plan(problem);
-    plan.query_block = padded(plan.queries), plan.key_block = plan.keys, plan.paired = false;
-    return plan;
-  }
-
-  // Softmax then needs nothing saved by the forward pass.
-  bool whole_rows() const { return gathered || keys <= key_block; }
-  // Smaller slices are left to one thread each.
-  bool shareable() const { return keys > kKeysPerTile; }
-};
 
 // Hands out pieces of one allocation; with a null start it only measures.
 struct Arena {
@@ -120,39 +22,44 @@ struct Arena {
   }
 };
 
-struct Side {      // the queries, or the keys
-  Matrix rows;     // (nodes, depth)
-  float* terms;    // each row's Rule::norm_term
-  Matrix d_rows;   // tiled only, like d_u
+struct Side {    // the queries, or the keys
+  Matrix rows;   // (nodes, depth)
+  float* terms;  // each row's Rule::norm_term
+  Matrix d_rows;
   float* d_norms;  // the gradient of each squared norm
 
   Side(Arena& arena, const Plan& plan, i64 nodes)
-      : rows(arena.matrix(nodes, plan.depth)),
+      : rows(arena.matrix(!plan.in_place * nodes, plan.depth)),
         terms(arena.floats(nodes)),
-        d_rows(arena.matrix((plan.backward && !plan.gathered) * nodes, plan.depth)),
+        d_rows(arena.matrix(!plan.in_place * plan.backward * nodes, plan.depth)),
         d_norms(arena.floats(plan.backward * nodes)) {}
 };
 
 struct TeamScratch {
   Side query, key;
-  Matrix k_by_columns, k_by_rows;                 // the keys, paired either way
-  Matrix u, d_u, d_out;                           // (nodes, columns)
-  float *edge_weights, *edge_grads, *edge_terms;  // gathered only
-  Matrix d_temporal;                              // (threads * steps, out_steps): each member's part of the sum
+  Matrix k_by_columns, k_by_rows;  // the keys, paired either way
+  Matrix u, d_u;                   // (keys, columns). Gathering is done with u before it needs d_u, so they are one.
+  Matrix d_out;                    // (queries, columns); where a gathered forward pass puts `out`
+  Matrix d_temporal;               // (threads * steps, out_steps): each member's part of the sum
+  float *edge_weights, *edge_grads;
+  float *edge_terms, *edge_bias;  // the gradient of the key's squared norm; the bias, and later its gradient
 
-  TeamScratch(Arena& arena, const Plan& plan, int threads)
+  TeamScratch(Arena& arena, const Plan& plan)
       : query(arena, plan, plan.queries),
         key(arena, plan, plan.keys),
         k_by_columns(arena.matrix(plan.paired * plan.keys, plan.depth)),
         k_by_rows(arena.matrix(plan.paired * plan.backward * divide_up(plan.keys, 2), plan.depth)),
-        u(arena.matrix(plan.keys, plan.columns)),
-        d_u(arena.matrix((plan.backward && !plan.gathered) * plan.keys, plan.columns)),
-        d_out(arena.matrix(plan.backward * plan.queries, plan.columns)),
-        edge_weights(arena.floats(plan.gathered * plan.mask.edges)),
+        u(arena.matrix(!plan.in_place * plan.keys, plan.columns)),
+        d_u(plan.gathered ? u : arena.matrix(plan.backward * plan.keys, plan.columns)),
+        d_out(arena.matrix((!plan.in_place && (plan.backward || plan.gathered)) * plan.queries, plan.columns)),
+        d_temporal(arena.matrix(plan.backward * plan.temporal * plan.threads * plan.steps, plan.out_steps)),
+        edge_weights(arena.floats(plan.gathered * (plan.backward || plan.has_weights()) * plan.mask.edges)),
         edge_grads(arena.floats(plan.gathered * plan.backward * plan.mask.edges)),
-        edge_terms(arena.floats(plan.gathered * (plan.score != kSoftmax) * plan.mask.edges)),
-        d_temporal(arena.matrix(plan.backward * plan.temporal * threads * plan.steps, plan.out_steps)) {}
+        edge_terms(arena.floats(plan.gathered * plan.backward * (plan.score != kSoftmax) * plan.mask.edges)),
+        edge_bias(arena.floats(plan.gathered * !plan.plain * plan.mask.edges)) {}
 };
+
+constexpr i64 kBundleEdges = 1024;  // a bundle takes no further node once it has so many
 
 struct ThreadScratch {
   Matrix q_transposed, d_out_transposed;  // (depth or columns, query_block)
@@ -163,6 +70,7 @@ struct ThreadScratch {
   Matrix v_stage, u_stage;                // (steps or out_steps, stage_nodes * width)
   Matrix u_stage_transposed;
   uint32_t* allowed;  // a word for each row of a tile
+  Matrix bundle;      // four rows, each with a number for every edge of a bundle
 
   ThreadScratch(Arena& arena, const Plan& plan)
       : q_transposed(arena.matrix(padded(plan.depth), plan.query_block)),
@@ -175,7 +83,8 @@ struct ThreadScratch {
         v_stage(arena.matrix(plan.steps, plan.stage_nodes * plan.width)),
         u_stage(arena.matrix(plan.out_steps, plan.stage_nodes * plan.width)),
         u_stage_transposed(arena.matrix(plan.backward * padded(plan.stage_nodes * plan.width), plan.out_steps)),
-        allowed((uint32_t*)arena.floats(plan.key_block)) {}
+        allowed((uint32_t*)arena.floats(plan.key_block)),
+        bundle(arena.matrix(4 * plan.gathered, kBundleEdges + plan.keys)) {}
 };
 
 // Each thread works out the temporal factor for itself.
@@ -184,7 +93,7 @@ struct StepScratch {
   TeamScratch sides;
   ThreadScratch tile;
 
-  StepScratch(Arena& arena, const Plan& plan) : plan(plan), sides(arena, plan, 1), tile(arena, plan) {}
+  StepScratch(Arena& arena, const Plan& plan) : plan(plan), sides(arena, plan), tile(arena, plan) {}
 };
 
 struct Slice {
@@ -193,19 +102,35 @@ struct Slice {
   const TeamScratch& shared;
   const ThreadScratch& local;
   const StepScratch& steps;
+  const WeaverPairs& d_bias;  // what this thread adds to
   Lookahead* ahead;
-  i64 index, batch, slice, head;
+  Place place;
+
+  WEAVER_INLINE Slice at(i64 position) const {
+    return {plan, team, shared, local, steps, d_bias, ahead, plan.place(position)};
+  }
 
   // Calls f with this slice's nodes of a tensor at one step, as Rows of the problem's dtype.
   template <class F>
   WEAVER_INLINE void visit(const WeaverTensor& x, i64 step, F f) const {
-    const i64 offset = batch * x.batch + slice * x.slice + head * x.head + step * x.step;
+    const i64 offset = place.offset_in(x) + step * x.step;
     if (plan.dtype == kFloat32) f(Rows<float>{(float*)x.data + offset, x.node});
     else if (plan.dtype == kBFloat16) f(Rows<BFloat16>{(BFloat16*)x.data + offset, x.node});
     else f(Rows<Float16>{(Float16*)x.data + offset, x.node});
   }
 
-  float* log_sum_exp() const { return plan.log_sum_exp + index * plan.queries; }
+  WEAVER_INLINE Matrix part_of(const WeaverPairs& x) const { return {x.data + place.offset_in(x), x.query}; }
+
+  WEAVER_INLINE bool has(i64 key) const {
+    const WeaverPresent& x = plan.present;
+    return !x.data || x.data[place.batch * x.batch + place.slice * x.slice + key * x.node];
+  }
+
+  // The number of its first query, among those of all slices.
+  WEAVER_INLINE i64 first_row() const {
+    return ((place.batch * plan.slices + place.slice) * plan.heads + place.head) * plan.queries;
+  }
+  WEAVER_INLINE float* log_sum_exp() const { return plan.log_sum_exp + first_row(); }
 };
 
 }  // namespace

@@ -7,7 +7,7 @@ namespace {
 
 WEAVER_INLINE Slice over_steps(const Slice& slice) {
   const StepScratch& steps = slice.steps;
-  return {steps.plan, {0, 1}, steps.sides, steps.tile, steps, slice.ahead, 0, slice.batch, slice.slice, slice.head};
+  return {steps.plan, {0, 1}, steps.sides, steps.tile, steps, steps.plan.d_bias, slice.ahead, slice.place};
 }
 
 template <WeaverScore score>
@@ -18,14 +18,10 @@ void compute_temporal_factor(const Slice& spatial) {
   pack_side<score>(slice, slice.shared.key, slice.plan.k, tile.keys);
   prepare_queries(slice, tile.queries);
   tile.compute_dots();
-  if constexpr (score != kSoftmax) tile.apply_rule<score, false>();
-  for (i64 lane = 0; lane < tile.queries.size(); lane += kLanes) {
-    const Matrix column = slice.local.weights.from(0, lane);
-    Vec scale = splat(spatial.plan.out_scale);
-    if constexpr (score == kSoftmax)
-      scale *= reciprocal_or_zero(tile.exponentiate(lane, tile.to_logits(lane, splat(kLowest))));
-    for (i64 row = 0; row < tile.keys.size(); ++row) store(column[row], load(column[row]) * scale);
-  }
+  if constexpr (score == kSoftmax) tile.softmax_forward();
+  else tile.apply_rule<score, false>();
+  for (i64 row = 0; row < tile.keys.size(); ++row)
+    scale_row(slice.local.weights[row], tile.queries.size(), spatial.plan.out_scale);
 }
 
 // The team's first member adds up everyone's part of the factor's gradient, and writes those of q_t and k_t.
@@ -49,8 +45,8 @@ void differentiate_temporal_factor(const Slice& spatial) {
   if constexpr (score == kSoftmax) tile.softmax_backward(nullptr);
   else tile.apply_rule<score, true>();
   add_side_gradients(tile);
-  unpack_side_gradient<score>(slice, slice.plan.d_q, query, query.d_rows, tile.queries);
-  unpack_side_gradient<score>(slice, slice.plan.d_k, key, key.d_rows, tile.keys);
+  unpack_side_gradient<score>(slice, slice.plan.d_q, query, tile.queries);
+  unpack_side_gradient<score>(slice, slice.plan.d_k, key, tile.keys);
 }
 
 }  // namespace

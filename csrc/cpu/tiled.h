@@ -5,7 +5,14 @@
 
 namespace {
 
-constexpr i64 kMostQueries = 64;  // in an attention tile
+// No later key is allowed to any of these queries. It is at least 1, so that a first tile sets the output.
+WEAVER_INLINE i64 live_keys(const Slice& slice, Range queries) {
+  const Plan& plan = slice.plan;
+  if (plan.has_weights()) return plan.keys;
+  i64 end = plan.causal_pairs ? smaller(plan.keys, queries.end) : plan.keys;
+  while (end > 1 && !slice.has(end - 1)) --end;
+  return end;
+}
 
 // Readies a block of packed queries for the products below.
 void prepare_queries(const Slice& slice, Range queries) {
@@ -38,30 +45,63 @@ class RunningSoftmax {
   }
 
  public:
+  template <bool with_outputs>
   WEAVER_INLINE void add(const Tile& tile) {
     const bool first = tile.keys.begin == 0;
+    if (tile.slice.plan.bias.data) tile.bias_logits();
     for (i64 lane = 0, v = 0; lane < tile.queries.size(); lane += kLanes, ++v) {
       const Vec top = tile.to_logits(lane, first ? splat(kLowest) : top_[v]);
       Vec sum = tile.exponentiate(lane, top);
       if (!first) {
         const Vec shrink = power_of_two(top_[v] - top);
-        scale_outputs(tile.slice, lane, tile.queries.size(), shrink);
+        if constexpr (with_outputs) scale_outputs(tile.slice, lane, tile.queries.size(), shrink);
         sum += sum_[v] * shrink;
       }
       top_[v] = top, sum_[v] = sum;
     }
+    if (with_outputs && tile.slice.plan.seed) tile.drop(tile.slice.local.weights);
   }
 
   WEAVER_INLINE void finish(const Slice& slice, Range queries) {
     for (i64 lane = 0, v = 0; lane < queries.size(); lane += kLanes, ++v) {
       scale_outputs(slice, lane, queries.size(), reciprocal_or_zero(sum_[v]));
+      if (slice.plan.whole_rows()) continue;
       Vec saved{};
-      if (!slice.plan.whole_rows())
-        for (int i = 0; i < kLanes; ++i) saved[i] = sum_[v][i] == 0 ? 0 : top_[v][i] + __builtin_log2f(sum_[v][i]);
+      for (int i = 0; i < kLanes; ++i) saved[i] = sum_[v][i] == 0 ? 0 : top_[v][i] + __builtin_log2f(sum_[v][i]);
       store(slice.log_sum_exp() + queries.begin + lane, saved, queries.size() - lane);
     }
   }
+
+  WEAVER_INLINE void report(RowTotals& totals, i64 queries) const {
+    for (i64 lane = 0, v = 0; lane < queries; lane += kLanes, ++v)
+      store(totals.offsets + lane, top_[v]), store(totals.normalisers + lane, reciprocal_or_zero(sum_[v]));
+  }
 };
+
+// A bias such as -1e9 on a whole row leaves the saved logarithm no digits for the sum, which is then taken again.
+void find_row_totals(RowTotals& totals, const Slice& slice, Range queries) {
+  constexpr float kLargestExact = 256;
+  const Plan& plan = slice.plan;
+  const Matrix d_out = slice.shared.d_out.from(queries.begin), out = slice.local.out;
+  read_nodes(slice, out, plan.out, queries, plan.out_steps, plan.width);
+  for (i64 lane = 0; lane < queries.size(); lane += kLanes) {
+    const i64 rest = queries.size() - lane;
+    store(totals.mean_grads + lane, row_dots(d_out.from(lane), out.from(lane), rest, plan.columns));
+    store(totals.offsets + lane, load(slice.log_sum_exp() + queries.begin + lane, rest));
+    store(totals.normalisers + lane, splat(1));
+  }
+  bool exact = true;
+  for (i64 i = 0; plan.bias.data && i < queries.size(); ++i)
+    exact &= __builtin_fabsf(totals.offsets[i]) < kLargestExact;
+  if (exact) return;
+  RunningSoftmax softmax;
+  for_blocks({0, live_keys(slice, queries)}, plan.key_block, [&](Range keys) {
+    const Tile tile{slice, queries, keys};
+    tile.compute_dots();
+    softmax.add<false>(tile);
+  });
+  softmax.report(totals, queries.size());
+}
 
 template <WeaverScore score>
 void tiled_forward(const Slice& slice) {
@@ -70,11 +110,12 @@ void tiled_forward(const Slice& slice) {
   for_blocks(slice.team.share(plan.queries), plan.query_block, [&](Range queries) {
     prepare_queries(slice, queries);
     RunningSoftmax softmax;
-    for_blocks({0, plan.keys}, plan.key_block, [&](Range keys) {
+    for_blocks({0, live_keys(slice, queries)}, plan.key_block, [&](Range keys) {
       const Tile tile{slice, queries, keys};
       tile.compute_dots();
-      if constexpr (score == kSoftmax) softmax.add(tile);
-      else tile.apply_rule<score, false>();
+      if constexpr (score != kSoftmax) tile.apply_rule<score, false>();
+      else if (plan.has_weights()) tile.softmax_forward();
+      else softmax.add<true>(tile);
       const Matrix u = slice.shared.u.from(keys.begin);
       const Extent extent{queries.size(), plan.columns, keys.size()};
       if (kHasPairs && plan.paired) {
@@ -84,7 +125,7 @@ void tiled_forward(const Slice& slice) {
         multiply<kTransposed>(out, weights, u, extent, keys.begin > 0, slice.ahead);
       }
     });
-    if constexpr (score == kSoftmax) softmax.finish(slice, queries);
+    if (score == kSoftmax && !plan.has_weights()) softmax.finish(slice, queries);
     write_nodes(slice, plan.out, out, queries, plan.out_steps, plan.width);
   });
 }
@@ -142,14 +183,12 @@ void tiled_backward(const Slice& slice) {
   const ThreadScratch& local = slice.local;
   const bool paired = kHasPairs && plan.paired;
   for_backward_blocks(slice, [&](Range queries, Range own_keys) {
+    own_keys.end = smaller(own_keys.end, live_keys(slice, queries));
+    if (own_keys.size() <= 0) return;
     const Matrix d_out = slice.shared.d_out.from(queries.begin);
     transpose(local.d_out_transposed, d_out, queries.size(), plan.columns);
-    float mean_grads[kMostQueries];
-    if (score == kSoftmax && !plan.whole_rows()) {
-      read_nodes(slice, local.out, plan.out, queries, plan.out_steps, plan.width);
-      for (i64 lane = 0; lane < queries.size(); lane += kLanes)
-        store(mean_grads + lane, row_dots(d_out.from(lane), local.out.from(lane), queries.size() - lane, plan.columns));
-    }
+    RowTotals totals;
+    if (score == kSoftmax && !plan.whole_rows()) find_row_totals(totals, slice, queries);
     if (paired) {
       pair_rows(local.d_out_transposed, local.d_out_transposed, plan.columns, queries.size());
       pair_rows(local.out, d_out, queries.size(), plan.columns);
@@ -162,7 +201,7 @@ void tiled_backward(const Slice& slice) {
       if (paired) multiply<kAsIs, kPairs>(local.grads, u, local.d_out_transposed, of_grads, false, slice.ahead);
       else multiply<kAsIs>(local.grads, u, local.d_out_transposed, of_grads, false, slice.ahead);
       tile.compute_dots();
-      if constexpr (score == kSoftmax) tile.softmax_backward(mean_grads);
+      if constexpr (score == kSoftmax) tile.softmax_backward(plan.whole_rows() ? nullptr : &totals);
       else tile.apply_rule<score, true>();
       add_side_gradients(tile);
       if (paired) {

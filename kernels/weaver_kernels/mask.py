@@ -9,9 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_INDEX_LIMIT = 2**31 - 1  # nodes and edges are numbered in int32
-_WORD_BITS = 32
-_BITS_FROM_DENSITY = 1 / 64  # from here on the bit matrices are about as small as the index
+from weaver_kernels import mask_index
+from weaver_kernels.mask_index import INDEX_LIMIT
+from weaver_kernels.mask_index import words_for as words_for
 
 
 class Edges(NamedTuple):
@@ -33,9 +33,7 @@ class SpatialMask:
 
     num_queries: int
     num_nodes: int  # the keys
-    _index: Tensor  # the parts of `Edges`, end to end
-    # Empty if the mask is sparse. Else int32 (M, words_for(N)), where bit j of row i allows (i, j), and then its
-    # transpose (N, words_for(M)); flat, so that compiled code does not depend on its shape.
+    _index: Tensor  # `mask_index` describes these two
     _bits: Tensor
 
     @classmethod
@@ -45,8 +43,9 @@ class SpatialMask:
             raise TypeError(f"allowed must be a bool tensor, not {getattr(allowed, 'dtype', type(allowed).__name__)}")
         if allowed.dim() != 2:
             raise ValueError(f"allowed must have shape (M, N), not {tuple(allowed.shape)}")
-        queries, keys = allowed.nonzero().unbind(1)
-        return cls._from_pairs(queries, keys, *allowed.shape)
+        with torch.inference_mode(False):
+            index, bits = mask_index.from_dense(allowed)
+        return cls(num_queries=allowed.shape[0], num_nodes=allowed.shape[1], _index=index, _bits=bits)
 
     @classmethod
     def from_edge_index(cls, edge_index: Tensor, num_nodes: int, num_queries: int | None = None) -> SpatialMask:
@@ -64,31 +63,20 @@ class SpatialMask:
         index = _integer_matrix("index", index)
         num_nodes = len(index) if num_nodes is None else _count("num_nodes", num_nodes)
         _check_range("index", index, -1, num_nodes)
-        listed = index >= 0
-        return cls._from_pairs(listed.nonzero()[:, 0], index[listed], len(index), num_nodes)
+        queries = torch.arange(len(index), device=index.device)[:, None].expand_as(index)
+        return cls._from_pairs(queries.flatten(), index.flatten(), len(index), num_nodes)
 
     @classmethod
     def _from_pairs(cls, queries: Tensor, keys: Tensor, num_queries: int, num_nodes: int) -> SpatialMask:
         # A mask first built during inference must still be fit to save for a later backward pass.
         with torch.inference_mode(False):
-            pairs = torch.unique(queries * num_nodes + keys)  # sorted by query, then key
-            if len(pairs) > _INDEX_LIMIT:
-                raise ValueError(f"a mask may allow at most {_INDEX_LIMIT} pairs, not {len(pairs)}")
-            queries, keys = pairs // num_nodes, pairs % num_nodes
-            keys_by_column, positions = keys.sort(stable=True)
-            offsets = _offsets(queries, num_queries), _offsets(keys_by_column, num_nodes)
-            index = torch.cat([part.int() for part in Edges(*offsets, keys, queries[positions], positions)])
-            if len(pairs) >= _BITS_FROM_DENSITY * num_queries * num_nodes:
-                by_query = _bit_rows(queries, keys, num_queries, num_nodes)
-                bits = torch.cat([by_query, _bit_rows(keys, queries, num_nodes, num_queries)])
-            else:
-                bits = index.new_empty(0)
+            index, bits = mask_index.from_pairs(queries, keys, (num_queries, num_nodes))
         return cls(num_queries=num_queries, num_nodes=num_nodes, _index=index, _bits=bits)
 
     @property
     def num_edges(self) -> int:
         """How many pairs are allowed."""
-        return (self._index.shape[0] - self.num_queries - self.num_nodes - 2) // 3
+        return (self._index.shape[0] - mask_index.index_length((self.num_queries, self.num_nodes), 0)) // 3
 
     @property
     def device(self) -> torch.device:
@@ -96,7 +84,8 @@ class SpatialMask:
 
     def edges(self) -> Edges:
         """Views of the index, for kernels. They must not be written to."""
-        return Edges(*self._index.split([self.num_queries + 1, self.num_nodes + 1] + [self.num_edges] * 3))
+        sizes = self.num_queries + 1, self.num_nodes + 1, *[self.num_edges] * 3, self.num_queries + self.num_nodes
+        return Edges(*self._index.split(sizes)[:-1])
 
     def to(self, device: torch.device | str | int) -> SpatialMask:
         """The same mask on another device."""
@@ -113,6 +102,9 @@ class SpatialMask:
     def edge_order(self, edge_index: Tensor) -> Tensor:
         """int64 (E,), such that `values[order]` is in the mask's order if `values` follows that `edge_index`."""
         queries, keys = _pairs(edge_index, self.num_queries, self.num_nodes)
+        order = mask_index.quick_edge_order(self._index, (self.num_queries, self.num_nodes), queries, keys)
+        if order is not None:
+            return order
         pairs, order = (queries * self.num_nodes + keys).sort()
         repeated = pairs[1:][pairs[1:] == pairs[:-1]]
         if len(repeated):
@@ -136,18 +128,13 @@ class SpatialMask:
 torch.export.register_dataclass(SpatialMask, serialized_type_name="weaver.SpatialMask")
 
 
-def words_for(nodes: int) -> int:
-    """The length of a row of that many bits."""
-    return -(-nodes // _WORD_BITS)
-
-
 def _count(name: str, value: int) -> int:
     try:
         value = operator.index(value)
     except TypeError:
         raise TypeError(f"{name} must be an integer, not {type(value).__name__}") from None
-    if not 0 <= value < _INDEX_LIMIT:
-        raise ValueError(f"{name} must be from 0 to {_INDEX_LIMIT - 1}, not {value}")
+    if not 0 <= value < INDEX_LIMIT:
+        raise ValueError(f"{name} must be from 0 to {INDEX_LIMIT - 1}, not {value}")
     return value
 
 
@@ -161,10 +148,6 @@ def _pairs(edge_index: Tensor, num_queries: int, num_nodes: int) -> tuple[Tensor
     return edge_index[1], edge_index[0]
 
 
-def _offsets(nodes: Tensor, count: int) -> Tensor:
-    return torch.searchsorted(nodes, torch.arange(count + 1, device=nodes.device))
-
-
 def _integer_matrix(name: str, value: Tensor) -> Tensor:
     if not isinstance(value, Tensor) or value.is_floating_point() or value.is_complex() or value.dtype == torch.bool:
         raise TypeError(f"{name} must be an integer tensor, not {getattr(value, 'dtype', type(value).__name__)}")
@@ -174,13 +157,6 @@ def _integer_matrix(name: str, value: Tensor) -> Tensor:
 
 
 def _check_range(name: str, nodes: Tensor, lowest: int, num_nodes: int) -> None:
-    outside = nodes[(nodes < lowest) | (nodes >= num_nodes)]
-    if len(outside):
-        raise ValueError(f"{name} holds {int(outside[0])}, but the {num_nodes} nodes are numbered from 0")
-
-
-def _bit_rows(rows: Tensor, columns: Tensor, row_count: int, column_count: int) -> Tensor:
-    words = words_for(column_count)
-    bits = rows.new_zeros(row_count * words)
-    bits.index_add_(0, rows * words + columns // _WORD_BITS, 1 << (columns % _WORD_BITS))
-    return bits.int()
+    for extreme in map(int, nodes.aminmax() if nodes.numel() else ()):
+        if not lowest <= extreme < num_nodes:
+            raise ValueError(f"{name} holds {extreme}, but the {num_nodes} nodes are numbered from 0")

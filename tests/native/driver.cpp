@@ -67,8 +67,14 @@ struct Band {
     keys.shrink_to_fit(), queries.shrink_to_fit(), positions.shrink_to_fit();
   }
   WeaverMask view() const {
-    return {int64_t(keys.size()), row_offsets.data(), column_offsets.data(), keys.data(), queries.data(),
-            positions.data(),     kWords,             bits.data()};
+    return {int64_t(keys.size()),
+            row_offsets.data(),
+            column_offsets.data(),
+            keys.data(),
+            queries.data(),
+            positions.data(),
+            kWords,
+            bits.data()};
   }
 };
 
@@ -77,9 +83,32 @@ void run_both_passes(WeaverPass forward, int dtype, int score, WeaverMask mask, 
   Tensor q(dtype, 1, nodes, kDepth), k = q, d_q = q, d_k = q, v(dtype, steps, nodes, kWidth), d_v = v;
   Tensor out(dtype, steps, nodes, attention ? kWidth : nodes), d_out = out;
   std::vector<float> temporal(steps * steps, 0.25f), d_temporal = temporal, log_sum_exp(nodes);
-  WeaverProblem problem{forward, dtype, score, 1, 1, 1, nodes, nodes, steps, steps, kDepth, attention * kWidth,
-                        0.5, 1e-6, steps > 1 ? temporal.data() : nullptr, d_temporal.data(), log_sum_exp.data(), mask,
-                        q.view(), k.view(), v.view(), out.view(), d_q.view(), d_k.view(), d_v.view(), d_out.view()};
+  WeaverProblem problem{forward,
+                        dtype,
+                        score,
+                        1,
+                        1,
+                        1,
+                        nodes,
+                        nodes,
+                        steps,
+                        steps,
+                        kDepth,
+                        attention * kWidth,
+                        0.5,
+                        1e-6,
+                        steps > 1 ? temporal.data() : nullptr,
+                        d_temporal.data(),
+                        log_sum_exp.data(),
+                        mask,
+                        q.view(),
+                        k.view(),
+                        v.view(),
+                        out.view(),
+                        d_q.view(),
+                        d_k.view(),
+                        d_v.view(),
+                        d_out.view()};
   for (; problem.pass <= forward + 1; ++problem.pass) weaver_cpu_run(&problem, weaver_cpu_best_level(), 2);
   std::printf("%g %g %g %g\n", out.magnitude(), d_q.magnitude(), d_k.magnitude(), d_v.magnitude());
 }

@@ -53,9 +53,6 @@ def unavailable(device: torch.device) -> str | None:
 
 
 def declines(call: Call) -> str | None:
-    x = call.layouts
-    if call.dropout or (call.causal and x.q_t is None) or any(t is not None for t in (x.bias, x.present, x.weights)):
-        return "it has no bias, present, causal pairs, dropout or weights"
     return None
 
 
