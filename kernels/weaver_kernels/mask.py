@@ -11,7 +11,6 @@ from torch import Tensor
 
 from weaver_kernels import mask_index
 from weaver_kernels.mask_index import INDEX_LIMIT
-from weaver_kernels.mask_index import words_for as words_for
 
 
 class Edges(NamedTuple):

@@ -34,7 +34,7 @@ def build(compiler, program, *arguments):
 
 
 def one_level(entry):
-    return SOURCES / "cpu/entry.cpp", SOURCES / "cpu/kernels.cpp", f"-DWEAVER_LEVEL_ENTRY={entry}"
+    return *SOURCES.glob("cpu/*.cpp"), f"-DWEAVER_LEVEL_ENTRY={entry}"
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def driver(tmp_path_factory):
 def assert_agrees(printed, driver, level):
     found, native = (np.array(text.split(), float) for text in (printed, printed_by(driver)))
     assert found[0] == level
-    assert len(found) == 1 + 4 * 42
+    assert len(found) == 1 + 8 * 52
     np.testing.assert_allclose(found[1:], native[1:], rtol=2**-7, equal_nan=False)  # the levels round bfloat16 apart
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from weaver_kernels.backends.interface import Call, Tensors
-from weaver_kernels.mask import words_for
+from weaver_kernels.mask_index import words_for
 from weaver_kernels.plain import dropout
 from weaver_kernels.plain.scores import SCORES
 
