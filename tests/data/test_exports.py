@@ -26,7 +26,7 @@ def caltrans(frame, lanes=",10,12,.01,66.1,1" + ",,,,,0" * 7):
 def test_caltrans_station_files(read, refusal, stations, tmp_path):
     february = stations[16:]  # whose dates could be read both ways
     assert "'flow', 'occupancy', 'speed'" in refusal(caltrans(february), "d04.txt")
-    for measure in ("flow", "Total Flow", "10"):
+    for measure in ("flow", "FLOW", "Total Flow", "10"):
         assert_reads_as(series := read(caltrans(february), "d04.txt", measure=measure), february)
         assert series.measure == "flow"
     assert_reads_as(read(caltrans(february, lanes="").replace(",", ";"), "d04.txt", measure="speed"), february / 2)
@@ -54,6 +54,8 @@ def test_a_date_and_an_hour(read, stations, hour):
     for table in (as_long(hourly), hourly.reset_index(names="time")):
         table = table.drop(columns="time").assign(Sensing_Date=table["time"].dt.date, **{hour: table["time"].dt.hour})
         assert_reads_as(read(table.to_csv(index=False, na_rep="undefined")), hourly)
+        serial = (pd.to_datetime(table["Sensing_Date"]) - pd.Timestamp("1899-12-30")).dt.days
+        assert_reads_as(read(table.assign(Sensing_Date=serial).astype({hour: float}).to_csv(index=False)), hourly)
 
 
 @pytest.mark.parametrize(
@@ -86,6 +88,7 @@ def test_rows_without_their_empty_last_cells(read, frame, empty, ending):
     frame.iloc[empty, 2] = frame.iloc[0, 1:] = frame.iloc[7] = np.nan
     saved = "\n".join(line.rstrip(";") for line in frame.to_csv(sep=";").splitlines()) + ending
     assert_reads_as(read(saved), frame)
+    assert_reads_as(read(saved.replace("\n", ";\n")), frame)
 
 
 def test_workbooks(read, refusal, frame, tmp_path):
@@ -123,6 +126,7 @@ def test_encodings_are_named_and_never_guessed(read, refusal, frame, encoding):
 def test_files_without_times_are_passed_over(read, refusal, frame, tmp_path):
     (tmp_path / "0 locations.csv").write_text("sensor_id,State_PM,Latitude\nA,1.5,10.1\nB,R2.5,10.2\n")
     (tmp_path / "empty.csv").write_text("time,sensor,speed\n")
+    (tmp_path / "sites.csv").write_text("site,installed,lat,lon\nA,2019-01-05,1.5,2.5\nB,2020-03-01,1.6,2.4\n")
     assert "none of" in refusal(tmp_path)
     as_long(frame).to_csv(tmp_path / "a.csv", index=False)
     assert_reads_as(series := read(tmp_path, sensor_column="sensor", measure="speed"), frame)

@@ -125,6 +125,19 @@ def test_other_units_are_reported_and_not_blanked(limits_of, kind, factor):
     assert screened.cells.tolist() == [[5, 0]]
 
 
+def test_days_off_are_no_change_of_units(limits_of):
+    series = traffic("counts")
+    series.values[(series.times.day_of_week >= 5) | (series.times.day == 15)] //= 5
+    assert limits_of(series).screen(window(series, rows=40)).notes == ()
+
+
+def test_a_fault_at_every_sensor_is_no_change_of_units(limits_of):
+    series = traffic("counts")
+    latest = window(series)
+    latest.values[:] = 50_000
+    assert np.isnan(limits_of(series).screen(latest).series.values).all()
+
+
 def test_kilometres_for_miles():
     series = traffic("speeds")
     night = replace(series.head(12), values=series.values[:12] * 1.609)

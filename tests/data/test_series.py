@@ -62,13 +62,6 @@ def test_options_survive_json_and_are_checked():
         ReadOptions(zeros="maybe")
 
 
-def test_sensors_are_selected_by_id(read, frame):
-    series = read(frame)
-    assert_reads_as(series.select(frame.columns[::-1]), frame.iloc[:, ::-1])
-    with pytest.raises(InputError, match=r"lacks the sensors '7'.*unknown sensors '007'"):
-        series.select(["7", "400001", "Main St"])
-
-
 AWKWARD_IDS = ["007", "=SUM(A1)", "+1", "-2", "@x", "'a'", '"b"', "'=c", "a,b", "a;b", "1e3", "Süd", "NA"]
 
 
@@ -125,6 +118,16 @@ def test_inspect_reports_gaps_dead_sensors_and_the_split(frame, tmp_path, capsys
     assert "3 step(s) in all; the longest has 2, from 2024-01-31 21:00" in lines["gaps"]
     assert "dead" in lines["dead"] and "flat" in lines["stuck"] and "\x1b" not in output
     assert [lines[part].split()[0] for part in ("train", "validation", "test")] == ["14", "2", "4"]
+
+
+def test_inspect_names_implausible_cells(frame, tmp_path, capsys):
+    frame.iloc[4, 1] = 65535
+    frame.to_csv(tmp_path / "a.csv")
+    inspect.add_arguments(parser := argparse.ArgumentParser())
+    inspect.run(parser.parse_args([str(tmp_path / "a.csv")]))
+    assert (
+        "1 implausible reading(s) taken as missing: 65535 from '400001' at 2024-01-31 21:00" in capsys.readouterr().out
+    )
 
 
 def test_inspect_needs_no_torch_and_its_flags_no_pandas(frame, tmp_path):

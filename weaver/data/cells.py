@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 MISSING = r"(?i)^(|-+|\.|\?|na|n/a|n\.a\.|nan|nat|null|none|nil|missing|undefined|no ?data|<na>|\\n|#[a-z/0]+[!?]?)$"
 NUMBER = r"(?i)^[-+]?(inf|infinity|[.,]?\d[\d.,' " "\u00a0\u202f" r"]*(e[-+]?\d+)?)$"  # in any locale
@@ -36,6 +37,7 @@ def clean_id(cell: str) -> str:
     return cell.removesuffix(".0") if re.fullmatch(r"\d+\.0", cell) else cell
 
 
+@lru_cache(1 << 15)  # each of thousands of names is put to many tests
 def plain_name(name: str) -> str:
     """A column's name for comparing: 'Speed (km/h)' gives 'speed', and 'SensorID' gives 'sensor_id'."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", re.sub(r"[(\[].*", "", name))

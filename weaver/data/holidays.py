@@ -72,7 +72,7 @@ def _from_lines(lines: list[str], date_order: str | None) -> Holidays:
     # A calendar or an export has a line for ordinary days too, and a column that marks the holidays.
     header = [plain_name(cell) for cell in _cells(lines[first - 1])] if first else []
     mark = next((header.index(name) for name in ("is_holiday", "holiday") if name in header), None)
-    days = []
+    days: list[str] = []
     for line in lines[first:]:
         if len(found := {match[1] for match in _DATE_IN_LINE.finditer(line)}) != 1:
             raise InputError(f"the line {quoted(line)} has {len(found)} dates; write one on each line")

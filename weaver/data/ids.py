@@ -12,6 +12,7 @@ from weaver.data.messages import some
 from weaver.data.names import ID_NAME, ID_WORD, SENSOR_NAME, is_measure
 from weaver.errors import InputError
 
+_NO_ID = r"(?i)|nan|#[a-z/0]+[!?]|#n/a"  # what a program writes for a lost id; "NA" may be a name
 _SAMPLE_ROWS = 1_000_000
 
 
@@ -54,7 +55,7 @@ def sensors_of_rows(columns: Columns, keys: list[str]) -> tuple[tuple[str, ...],
     """The sorted ids, and the index of each row's among them."""
     distinct, index = combinations({name: columns.labels[name] for name in keys})
     parts = [[clean_id(cell) for cell in distinct[name].tolist()] for name in keys]
-    if any(not cell for part in parts for cell in part):
+    if any(re.fullmatch(_NO_ID, cell) for part in parts for cell in part):
         raise InputError(f"some rows have no sensor id in {some(keys)}; mend or remove them")
     ids = ["/".join(row) for row in zip(*parts, strict=True)]
     check_size(1, len(ids))

@@ -55,8 +55,10 @@ def reading(name: object, recode: str = RECODE) -> Iterator[None]:
     except InputError as error:
         raise InputError(f"{printable(name)}: {error}") from None
     except UnicodeError as error:
-        encoding = getattr(error, "encoding", "such").upper()
-        raise InputError(f"{printable(name)}: is not {encoding} text; {recode}") from None
+        cause = str(error)
+        if isinstance(error, UnicodeDecodeError):
+            cause = "is not UTF-8 text" if error.encoding == "utf-8" else "is not text in that encoding"
+        raise InputError(f"{printable(name)}: {cause}; {recode}") from None
     except _FILE_ERRORS as error:
         cause = printable(str(error).partition("\n")[0][:200])
         raise InputError(f"{printable(name)}: cannot be read, and may be damaged or cut short ({cause})") from error

@@ -59,12 +59,16 @@ def join_list(names: Iterable[str]) -> str:
 
 
 def find_name(asked: str, names: Sequence[str], *, numbered: bool = False) -> str | None:
-    """The name itself, in any case, or with `numbered` its place from 1."""
+    """The name itself, in any case and spacing, or with `numbered` its place from 1."""
     if asked in names:
         return asked
     if numbered and asked.isdecimal():
         return names[int(asked) - 1] if 1 <= int(asked) <= len(names) else None
-    return next((name for name in names if name.lower() == asked.lower()), None)
+    return next((name for name in names if _squeezed(name) == _squeezed(asked)), None)
+
+
+def _squeezed(name: str) -> str:
+    return name.casefold().replace(" ", "").replace("_", "")
 
 
 def listed(options: ReadOptions, option: str, names: Sequence[str], *, numbered: bool = False) -> list[str]:

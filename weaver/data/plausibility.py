@@ -18,7 +18,6 @@ POSSIBLE_SIZES = 30
 QUIET_COUNT = 100  # any counter may see this many vehicles, however few it has seen so far
 SUPPORT = 0.25  # how much of the way to a doubtful reading one near it must go, to bear it out
 NEARBY = (-2, -1, 1, 2)
-OTHER_UNITS = (1 / 3.5, 2.5)  # factors on the usual that days and seasons hardly reach at all sensors at once
 # Full registers and rows of nines. They count toward no statistic, and bear out no other reading.
 CODES = np.array(
     [2**bits - 1 for bits in (8, 10, 12, 15, 16, 31, 32)]
@@ -43,7 +42,7 @@ class Plausibility:
     ordinary: np.ndarray
     credible: np.ndarray  # outside it, a reading needs one nearby in time to bear it out
     possible: np.ndarray  # outside it, a reading is never believed
-    usual: np.ndarray  # (parts, N): the typical reading in each equal part of the day
+    usual: np.ndarray  # (3, parts, N): a low, the typical and a high reading in each equal part of the day
 
     @classmethod
     def fit(cls, span: Series) -> Self:
@@ -56,7 +55,7 @@ class Plausibility:
         low, middle, high = _quantiles(sample, TAIL, 0.5, 1 - TAIL)
         parts = 24 if span.step is not None and span.step <= DAY / 24 else 1
         part = _part_of_day(span, rows, parts)
-        usual = np.concatenate([_quantiles(sample[part == at], 0.5) for at in range(parts)])
+        usual = np.stack([_quantiles(sample[part == at], 0.05, 0.5, 0.95) for at in range(parts)], axis=1)
         size, blocks = np.fmax(-low, high), (span.values[at] for at in row_blocks(steps, sensors))
         signed = any(((block < 0) & (block >= -size)).any() for block in blocks)
         return cls._around(low, middle, high, usual, signed=signed, counts=counts)
@@ -70,6 +69,7 @@ class Plausibility:
         # Means vary less than readings do. The deviation is capped, because one wild reading inflates it.
         spread = np.fmin(deviation, np.abs(middle)) if nonnegative else 2 * deviation
         low, high = np.fmin(low, middle - spread), np.fmax(high, middle + spread)
+        usual = np.stack([usual / 4, usual, usual])  # a day off may have a quarter of the mean traffic
         return cls._around(low, middle, high, usual, signed=not nonnegative, counts=bool(np.fmax.reduce(high) > 1))
 
     @classmethod
@@ -116,17 +116,21 @@ class Plausibility:
         """The ratio of the readings to the usual, if nine sensors in ten agree that it is far from 1."""
         rows = np.linspace(0, len(series.values) - 1, min(len(series.values), 256)).round().astype(np.int64)
         readings = series.values[rows]
-        timed = series.times is not None
-        usual = self.usual[_part_of_day(series, rows, len(self.usual))] if timed else _quantiles(self.usual, 0.5)
-        absent = np.isnan(readings + usual) | np.isin(readings, CODES)
-        level, usual_level = (_quantiles(np.where(absent, np.nan, values), 0.5)[0] for values in (readings, usual))
-        telling = (level > 0) & (usual_level > 0) & (self.ordinary[0] >= -usual_level) & ((~absent).sum(0) > 2)
+        if series.times is None:
+            usual = _quantiles(self.usual.reshape(-1, readings.shape[1]), 0.05, 0.5, 0.95)[:, None]
+        else:
+            usual = self.usual[:, _part_of_day(series, rows, self.usual.shape[1])]
+        absent = np.isnan(readings) | np.isnan(usual[1]) | _is_code(readings)
+        levels = np.concatenate([_quantiles(np.where(absent, np.nan, values), 0.5) for values in (readings, *usual)])
+        telling = (levels[0] > 0) & (levels[2] > 0) & (self.ordinary[0] >= -levels[2]) & ((~absent).sum(0) > 2)
+        telling &= np.fmin.reduce(readings) < np.fmax.reduce(readings)  # one value throughout is a fault in any unit
         if not telling.any():
             return None
-        level, high = level[telling].astype(np.float64), self.ordinary[1, telling]
-        ratio = level / usual_level[telling]
-        above = (ratio >= OTHER_UNITS[1]) | (level / 1.3 > high)  # speeds in km/h are only 1.6 times those in mph
-        return float(np.median(ratio)) if max(above.mean(), (ratio <= OTHER_UNITS[0]).mean()) >= 0.9 else None
+        level, low, typical, high = levels[:, telling].astype(np.float64)
+        # Speeds in km/h are only 1.6 times those in mph, but then pass what the sensor reads at any time of day.
+        above = (level >= np.maximum(2.5 * typical, 1.25 * high)) | (level / 1.3 > self.ordinary[1, telling])
+        below = level <= np.minimum(typical / 3.5, low / 2)
+        return float(np.median(level / typical)) if max(above.mean(), below.mean()) >= 0.9 else None
 
 
 def _implausible(
@@ -144,14 +148,20 @@ def _implausible(
     borne_out = np.zeros(len(row), bool)
     for shift in NEARBY:
         near = values[(row + shift).clip(0, len(values) - 1), column]
-        witness = (row + shift >= 0) & (row + shift < len(values)) & is_possible(near) & ~np.isin(near, CODES)
+        witness = (row + shift >= 0) & (row + shift < len(values)) & is_possible(near) & ~_is_code(near)
         borne_out |= witness & ((near - edge) * np.sign(reading - edge) >= SUPPORT * np.abs(reading - edge))
     return np.stack([row, column], axis=1)[~(borne_out & is_possible(reading))]
 
 
+def _is_code(values: np.ndarray) -> np.ndarray:
+    found = values >= CODES.min()
+    found[found] = np.isin(values[found], CODES)
+    return found
+
+
 def _drop_wild(sample: np.ndarray, counts: bool) -> None:
     """Blanks codes and absurd values in place, since a faulty sensor may give more of them than a tail holds."""
-    sample[np.isin(sample, CODES)] = np.nan
+    sample[_is_code(sample)] = np.nan
     size = np.abs(sample)
     size[size == 0] = np.nan
     sample[size / POSSIBLE_SIZES > _at_least_typical(_quantiles(size, 0.75)[0], counts)] = np.nan

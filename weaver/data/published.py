@@ -6,11 +6,12 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from weaver.data.cells import DATE, looks_like
+from weaver.data.cells import DATE, clean_id, looks_like
 from weaver.data.text import TextTable
 
 _CALTRANS_STATION = ("time", "station", "district", "freeway", "direction", "lane type", "length")
 _CALTRANS = [*_CALTRANS_STATION, "samples", "% observed", "flow", "occupancy", "speed"]
+_CALTRANS_PLACE = r"(?i)\d+\|\d+\|\d+\|[nsew]\|[a-z]{2}"  # the station's fields, up to its lane type
 _CALTRANS_LANE = ("samples", "flow", "occupancy", "speed", "observed")
 
 
@@ -19,7 +20,7 @@ def with_caltrans_header(text: TextTable) -> TextTable:
     row = [cell.strip() for cell in text.sample[0]]
     if text.header is not None or len(row) < len(_CALTRANS) or not looks_like(DATE, row[0]):
         return text
-    if not re.fullmatch(r"\d+ \d+ \d+ [NSEW] [A-Z]{2}", " ".join(row[1:6])):
+    if not any(re.fullmatch(_CALTRANS_PLACE, "|".join(map(clean_id, row[1:6]))) for row in text.sample):
         return text
     lanes, odd = divmod(text.width - len(_CALTRANS), len(_CALTRANS_LANE))
     by_lane = [f"lane {lane + 1} {name}" for lane in range(lanes) for name in _CALTRANS_LANE]

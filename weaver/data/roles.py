@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from weaver.data.cells import CLOCK, DATE, MISSING, NUMBER, looks_like, plain_name
-from weaver.data.day_rows import find_intervals
+from weaver.data.day_rows import FEWEST_NUMBERED, find_intervals
 from weaver.data.messages import NoSeries, quoted, some
 from weaver.data.names import (
     CALENDAR_NAME,
@@ -58,7 +58,7 @@ def assign_roles(table: Table, options: ReadOptions, *, part: bool) -> Roles:
     numbered = table.numbered and not _counts_numbers_only(options)
     measure = find_name(options.measure, names, numbered=numbered) if options.measure else None
     # A list of locations lacks the columns that the options name, which is no fault of the options.
-    if part and not {"date", "clock", "unix"} & set(kinds) and not _time_named(names, options):
+    if part and (not _may_have_times(kind_of, options) or _lists_places(table.head, kind_of)):
         raise NoSeries("has no times")
     keys = listed(options, "sensor_column", names, numbered=numbered)
     ignored = {entry: find_name(entry, names, numbered=numbered) for entry in split_list(options.ignore_columns)}
@@ -87,7 +87,7 @@ def assign_roles(table: Table, options: ReadOptions, *, part: bool) -> Roles:
         numbers = [name for name in numbers if name == measure or not is_side_column(name)] or numbers
 
     intervals: dict[str, int] = {}
-    if times and _holds_days(table.head, [names.index(name) for name in times], times):
+    if times and _holds_days(table.head, names, times):
         by_site = bool(keys) or any(ID_WORD.search(plain_name(name)) for name in rest if not re.search(r"\d", name))
         intervals = find_intervals(numbers, options, by_site=by_site or _repeats(table.head, names, times))
     elif options.asked().get("columns") == "intervals":
@@ -107,15 +107,28 @@ def assign_roles(table: Table, options: ReadOptions, *, part: bool) -> Roles:
 
     taken = {*times, *(keys or labels), *numbers}
     left_out = [name for name in names if name not in taken and not (name in unnamed and kind_of[name] == "empty")]
+    if measure and measure in numbers and not intervals and not measure.isdecimal():
+        numbers = [measure]  # the others need not be read
     minutes = np.array(list(intervals.values())) if intervals else None
     return Roles(
         names, times, keys or labels, numbers, left_out, ignored, table.names is None, bool(keys), measure, minutes
     )
 
 
-def _time_named(names: list[str], options: ReadOptions) -> bool:
-    asked = any(find_name(name, names) for name in split_list(options.time_column))
-    return asked or bool(options.time_format) or any(map(_is_derived, names))
+def _may_have_times(kind_of: dict[str, str], options: ReadOptions) -> bool:
+    if options.time_format or {"date", "clock", "unix"} & set(kind_of.values()):
+        return True
+    return any(map(_is_derived, kind_of)) or any(name in kind_of for name in split_list(options.time_column))
+
+
+def _lists_places(head: pa.RecordBatch, kind_of: dict[str, str]) -> bool:
+    """Whether the rows are sensors with their coordinates, and the dates merely those of their installation."""
+    names, dates = list(kind_of), [name for name, kind in kind_of.items() if kind == "date"]
+    if len(names) >= FEWEST_NUMBERED or not dates or not {"lat", "latitude"} & set(map(plain_name, names)):
+        return False
+    ids = [column for name, column in zip(names, head.columns, strict=True) if ID_NAME.fullmatch(plain_name(name))]
+    once_each = bool(ids) and len(ids[0].unique()) == head.num_rows
+    return once_each and len(head.column(names.index(dates[0])).unique()) > 1 and _holds_days(head, names, dates[:1])
 
 
 def _is_derived(name: str) -> bool:
@@ -186,10 +199,10 @@ def _clock_columns(kind_of: dict[str, str]) -> list[str]:
     return clocks[:1] or [plain[part] for part in ("hour", "minute", "second") if part in plain]
 
 
-def _holds_days(head: pa.RecordBatch, positions: list[int], times: list[str]) -> bool:
+def _holds_days(head: pa.RecordBatch, names: list[str], times: list[str]) -> bool:
     if len(times) > 1:
         return [plain_name(name) for name in times] == ["year", "month", "day"]
-    cells = pc.replace_substring_regex(trimmed(head.column(positions[0])), _MIDNIGHT, "")
+    cells = pc.replace_substring_regex(trimmed(head.column(names.index(times[0]))), _MIDNIGHT, "")
     return 2 * matches(cells, r"\d{5}|\d[-/. ]").sum() > len(cells) and not matches(cells, _TIME_OF_DAY).any()
 
 

@@ -1,6 +1,5 @@
 """Readings on a regular grid of times, and their calendar."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
@@ -8,10 +7,8 @@ import numpy as np
 import pandas as pd
 
 from weaver.data.holidays import Holidays
-from weaver.data.messages import some
 from weaver.data.options import ReadOptions
 from weaver.data.split import DEFAULT_RATIOS, Ratios
-from weaver.errors import InputError
 
 HOUR = pd.Timedelta(hours=1)
 DAY = pd.Timedelta(days=1)
@@ -70,19 +67,6 @@ class Series:
         """A row's time, or its number from 1, for messages."""
         return f"step {row + 1:,}" if self.times is None else str(self.times[row])
 
-    def select(self, sensors: Sequence[str]) -> Self:
-        """The same readings with their columns in the order of `sensors`, which must be the same ids."""
-        if tuple(sensors) == self.sensors:
-            return self
-        column, wanted = {sensor: index for index, sensor in enumerate(self.sensors)}, set(sensors)
-        absent = [sensor for sensor in sensors if sensor not in column]
-        unknown = [sensor for sensor in self.sensors if sensor not in wanted]
-        problems = [f"lacks the sensors {some(absent)}"] if absent else []
-        problems += [f"has the unknown sensors {some(unknown)}"] if unknown else []
-        if problems:
-            raise InputError(f"{self.name} {' and '.join(problems)}; sensors are matched by id")
-        return replace(self, values=self.values[:, [column[sensor] for sensor in sensors]], sensors=tuple(sensors))
-
     def future_times(self, steps: int) -> pd.DatetimeIndex | None:
         """The wall-clock times of the `steps` steps after the last row."""
         if self.times is None or self.step is None:
@@ -98,4 +82,5 @@ class Series:
         future = self.future_times(future_steps)
         if self.times is None or self.step is None or future is None:
             return None
-        return Calendar.of(pd.DatetimeIndex(self.times.append(future)), self.step, self.slots_per_day, self.holidays)
+        times = pd.DatetimeIndex(self.times.append(future)) if future_steps else self.times
+        return Calendar.of(times, self.step, self.slots_per_day, self.holidays)

@@ -107,7 +107,7 @@ def sniff(open_text: Opener) -> TextTable:
     with open_text() as text:
         lines = [_line(text) for _ in range(SAMPLE_LINES)]
     if any("\0" in line for line in lines):
-        raise UnicodeDecodeError("plain", b"", 0, 0, "NUL characters, as in UTF-16")
+        raise UnicodeError("has NUL characters, so it is binary or UTF-16")
     lines = ["\n" if _is_blank(line) or re.match(r"sep=.$", line) else line for line in lines]
     delimiter, width = _find_delimiter(lines)
     numbered = _split(lines, delimiter)
@@ -122,7 +122,8 @@ def sniff(open_text: Opener) -> TextTable:
         names.insert(0, "")
     if len(names) < width - 1:
         raise InputError(f"its header has {len(names)} fields but its rows have {width}; is the file cut short?")
-    width = max([width, *(at + 1 for at, name in enumerate(names) if name)])
+    named = max((at + 1 for at, name in enumerate(names) if name), default=0)
+    width = max(width, named, min(len(names), max(map(len, rows[first:]))))
     return TextTable(open_text, delimiter, width, [*names, ""][:width], numbered[first - 1][1], rows[first:])
 
 

@@ -67,19 +67,31 @@ def parse_times(parts: pd.DataFrame, index: np.ndarray, options: ReadOptions, ch
 def _join(parts: pd.DataFrame) -> pd.Series:
     """One text per row, from a date (or year, month and day) and a clock time (or hour, minute and second)."""
     columns = [parts[name] for name in parts]
+    if len(columns) > 1:
+        columns = [_without_points(column) for column in columns]
     if len(columns) >= 3 and plain_name(parts.columns[0]) == "year":
         columns[:3] = [_joined(columns[:3], "-")]
     date, *clock = columns
+    if clock and date.str.fullmatch(r"\d{5}").all():  # a spreadsheet's count of days
+        date = pd.to_datetime(date.astype(int), unit="D", origin="1899-12-30").dt.strftime("%Y-%m-%d")
     date_only = date.str.replace(r"(?i)[ t]0?0:00(:00(\.0+)?)?$", "", regex=True) if clock else date
     if not clock or date_only.str.contains(":").any():
         return date
-    if clock[0].str.contains("[:.]").any():
-        return date_only + " " + clock[0]
+    if clock[0].str.contains("(?i)[:.]|[ap]m$").any():
+        return date_only + " " + clock[0].str.replace(r"(?i)^(\d\d?) *([ap]m)$", r"\1:00 \2", regex=True)
+    _refuse(clock[0], ~clock[0].str.fullmatch(r"\d+"))
     if clock[0].str.len().max() > 2:  # 0930
         digits = clock[0].str.zfill(4)
         return date_only + " " + digits.str[:2] + ":" + digits.str[2:]
     hour_and_more = _joined([column.str.zfill(2) for column in clock], ":")
     return _joined([date_only, hour_and_more if clock[1:] else hour_and_more + ":00"], " ")
+
+
+def _without_points(column: pd.Series) -> pd.Series:
+    """Whole numbers that went through floats, such as the hour 7.0, as they were."""
+    if not column.str.fullmatch(r"\d+[.,]0|\d(\.\d+)?[eE]\+?\d+").all():
+        return column
+    return pd.to_numeric(column.str.replace(",", ".")).map("{:.12g}".format)
 
 
 def _joined(columns: list[pd.Series], separator: str) -> pd.Series:
@@ -121,7 +133,7 @@ def _parse_dates(spellings: pd.Series, order: str | None) -> tuple[pd.Series, st
     """Dates (NaT where there is none), and the order of day and month if the spelling depends on it."""
     text = spellings.str.replace(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +", "", regex=True)
     dashed = text.str.replace("[/.]", "-", regex=True)
-    dates = pd.to_datetime(dashed, format="%Y-%m-%d", errors="coerce").dt.as_unit("us")
+    dates = pd.to_datetime(dashed, format="%Y-%m-%d", errors="coerce").dt.as_unit("us").copy()
     named = text.str.contains("[A-Za-z]{3}") & text.map(lambda cell: looks_like(DATE, cell) and ":" not in cell)
     if named.any():
         dates[named] = pd.to_datetime(text[named], format="mixed", dayfirst=True, errors="coerce")
