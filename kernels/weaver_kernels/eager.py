@@ -37,7 +37,8 @@ class WeaverAttention(torch.autograd.Function):
         plan = ctx.plan
         out, *saved = ctx.saved_tensors
         inputs = Inputs(*saved, *ctx.mask)
-        if torch.is_grad_enabled():  # create_graph=True: the kernels' gradients could not be differentiated again
+        # Under create_graph=True, the kernels' gradients could not be differentiated again.
+        if torch.is_grad_enabled() or not (_in_memory(d_out) and (d_weights is None or _in_memory(d_weights))):
             return None, None, *plain.gradients(inputs, plan.options, d_out, d_weights)
         return None, None, *plan.backward(inputs, out, ctx.log_sum_exp, d_out, d_weights)
 
@@ -49,3 +50,11 @@ class WeaverAttention(torch.autograd.Function):
 def attend(plan: Plan, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
     results = WeaverAttention.apply(plan, inputs, inputs.q, inputs.k, inputs.v, inputs.q_t, inputs.k_t, inputs.bias)
     return results if plan.options.return_weights else (results, None)
+
+
+def _in_memory(x: Tensor) -> bool:
+    """A batched upstream gradient, as in a vectorised Jacobian, has no address that a kernel could read."""
+    try:
+        return type(x) is Tensor and x.data_ptr() >= 0
+    except RuntimeError:
+        return False

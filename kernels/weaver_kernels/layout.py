@@ -9,6 +9,8 @@ from weaver_kernels.backends.interface import Tensors
 from weaver_kernels.checks import Operand
 from weaver_kernels.request import Inputs, Options, Wanted
 
+ALIGNMENT = 16  # bytes; GPU kernels load vectors of that size
+
 
 class Layout(NamedTuple):
     shape: tuple[int, ...]
@@ -23,6 +25,21 @@ def unit_stride(x: Operand) -> Operand:
 
 def layout_of(x: Tensor | None) -> Layout | None:
     return None if x is None else Layout(x.shape, x.stride(), x.dtype)
+
+
+def laid_out(x: Tensor, layout: Layout, aligned: bool) -> Tensor:
+    """x itself, or else a copy in that layout."""
+    if x.stride() == layout.strides and x.shape == layout.shape and not (aligned and x.data_ptr() % ALIGNMENT):
+        return x
+    copy = x.new_empty_strided(layout.shape, layout.strides)
+    stored = stored_part(copy)
+    copy[stored].copy_(x.expand(layout.shape)[stored])
+    return copy
+
+
+def stored_part(x: Tensor) -> tuple[slice, ...]:
+    """The index that leaves out what axes of stride 0 repeat."""
+    return tuple(slice(None if stride else 1) for stride in x.stride())
 
 
 def allocate(layouts: list[Layout | None], device: torch.device) -> list[Tensor | None]:

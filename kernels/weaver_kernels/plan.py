@@ -1,6 +1,7 @@
 """What is worked out once for each kind of call: the results' layouts, the backend, and its passes."""
 
 from collections.abc import Hashable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,7 +15,6 @@ from weaver_kernels.plain import passes as plain_passes
 from weaver_kernels.request import Gradients, Inputs, Options, Results, Wanted, wanted_by
 
 _MOST_PLANS = 1024  # a graph that changes with every step brings a new kind of call each time
-_ALIGNMENT = 16
 
 _plans: dict[Hashable, "Plan"] = {}
 
@@ -33,6 +33,7 @@ class Plan:
         self._out, self._batch = out, inputs.batch
         layouts = [*map(layout.layout_of, self._for_backend(inputs)), *self._results, out, weights, *self._gradients]
         self._layouts = dict(zip(Tensors._fields, layouts, strict=True))
+        self._inputs: list[Any] = layouts[: Inputs._fields.index("seed")]
         self._call = Call(
             op=options.op,
             score=options.score,
@@ -64,18 +65,22 @@ class Plan:
     def backward(
         self, inputs: Inputs, out: Tensor | None, log_sum_exp: Tensor | None, d_out: Tensor, d_weights: Tensor | None
     ) -> Gradients:
+        # What was saved may come back in another layout, as from `save_on_cpu` or under `vmap`.
+        aligned = self._call.aligned
+        saved = [
+            x if x is None else layout.laid_out(x, planned, aligned)
+            for x, planned in zip(inputs, self._inputs, strict=False)
+        ]
+        out = None if out is None else layout.laid_out(out, self._out, True)
         passes = self._passes_reading(d_out)
         if passes is None:
-            passes, d_out = self._passes, self.laid_out_as_output(d_out)
+            passes, d_out = self._passes, layout.laid_out(d_out, self._out, True)
         d_weights = None if d_weights is None else d_weights.contiguous()
         gradients = layout.allocate(self._gradients, self.device)
-        passes.backward(Tensors(*self._for_backend(inputs), out, log_sum_exp, None, d_out, d_weights, *gradients))
+        bits = inputs.mask_bits if self._has_bits else None
+        others = inputs.seed, inputs.mask_index, bits, out, log_sum_exp, None, d_out, d_weights
+        passes.backward(Tensors(*saved, *others, *gradients))
         return Gradients._make(gradients)
-
-    def laid_out_as_output(self, x: Tensor) -> Tensor:
-        if x.stride() == self._out.strides and x.data_ptr() % _ALIGNMENT == 0:
-            return x
-        return x.new_empty_strided(self._out.shape, self._out.strides).copy_(x)
 
     def _for_backend(self, inputs: Inputs) -> Inputs:
         return inputs if self._has_bits or inputs.mask_bits is None else Inputs(*inputs[:-1], mask_bits=None)
@@ -84,7 +89,7 @@ class Plan:
         """Passes that read d_out where it lies, or None if that would take other kernels than those chosen."""
         if self.choice.configuration is None:
             return self._passes
-        if d_out.data_ptr() % _ALIGNMENT and self._call.aligned:
+        if d_out.data_ptr() % layout.ALIGNMENT and self._call.aligned:
             return None
         strides, known = d_out.stride(), self._passes_by_upstream_strides
         if strides not in known:
@@ -147,4 +152,4 @@ def _aligned(inputs: Inputs) -> bool:
     for x in inputs[:6]:
         if x is not None:
             addresses |= x.data_ptr()
-    return addresses % _ALIGNMENT == 0
+    return addresses % layout.ALIGNMENT == 0

@@ -12,6 +12,7 @@ from weaver.benchmarks.measure import quick_speedup
 from weaver.cli import main
 from weaver_kernels.backends import cpu, measured
 from weaver_kernels.backends.interface import Tensors
+from weaver_kernels.plan import forget_plans
 
 TINY = ["--nodes", "9", "--batch", "1", "--heads", "1", "--seconds", "0", "--no-compile", "--device", "cpu"]
 
@@ -34,18 +35,26 @@ def test_info_and_check_say_why_a_backend_is_unavailable(capsys, monkeypatch):
 
 def test_check_passes_on_the_kernels(capsys):
     assert main(["check", "--backend", "cpu"]) == 0
-    assert capsys.readouterr().out.count("ok, at") == 12
+    passed = [line for line in capsys.readouterr().out.splitlines() if "ok, at" in line]
+    assert len(passed) == 17
+    assert all(any(word in line for line in passed) for word in ("bias", "present", "causal", "dropout", "weights"))
 
 
-@pytest.mark.parametrize("fault", [lambda call, out: out.fill_(float("nan")), lambda call, out: 1 / 0])
-def test_check_fails_on_a_wrong_kernel_and_goes_on(capsys, monkeypatch, fault):
-    monkeypatch.setattr(cpu, "scores_forward", fault)
+@pytest.mark.parametrize("fault", [lambda tensors: tensors.out.fill_(float("nan")), lambda tensors: 1 / 0])
+def test_check_fails_on_a_wrong_kernel_and_goes_on(capsys, monkeypatch, request, fault):
+    def plan(call, configuration, sound=cpu.plan):
+        passes = sound(call, configuration)
+        return passes._replace(forward=fault) if call.op == "tanimoto_scores" else passes
+
+    monkeypatch.setattr(cpu, "plan", plan)
+    forget_plans()
+    request.addfinalizer(forget_plans)
     with pytest.raises(SystemExit) as stop:
         main(["check", "--backend", "cpu"])
     lines = capsys.readouterr().out.splitlines()
     assert stop.value.code == 1
-    assert all("FAILED" in line for line in lines if "scores-" in line)
-    assert ["ok" in line for line in lines if "time-" in line] == [True, True]
+    assert ["FAILED" in line for line in lines if "scores-" in line] == [True, True]
+    assert ["ok" in line for line in lines if "time-" in line] == [True, True, True]
 
 
 def test_bench_reports_the_shape_that_was_asked_for(capsys, monkeypatch):

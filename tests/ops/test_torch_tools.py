@@ -52,6 +52,22 @@ def test_a_checkpoint_is_recomputed_under_another_backend(op, forward, backward)
     assert_close(x.grad, expected_gradient(op, x))
 
 
+@every_op
+def test_saved_tensors_that_come_back_in_another_layout(op):
+    x = harness.randn(2, 3, 9, 2, 4, layout="permuted").requires_grad_()
+    with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved.detach().contiguous(), lambda saved: saved):
+        loss = loss_of(op)(x)
+    loss.backward()
+    assert_close(x.grad, expected_gradient(op, x))
+
+
+@every_op
+def test_a_vectorised_jacobian(op):
+    x = harness.randn(2, 3, 9, 2, 4)
+    slopes = torch.autograd.functional.jacobian(lambda x: loss_of(op)(x) * torch.tensor([1, -2]), x, vectorize=True)
+    assert_close(slopes, torch.stack([expected_gradient(op, x), -2 * expected_gradient(op, x)]))
+
+
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_a_checkpoint_drops_the_same_weights_again(reentrant):
     loss, x = loss_of(lambda x: masked_attention(x, x, x, dropout=0.5)), harness.randn(9, 2, 4).requires_grad_()

@@ -39,12 +39,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    import torch
+
     from weaver_kernels.backends import KERNEL_BACKENDS
 
     failures = 0
     for name in [args.backend] if args.backend else BACKENDS:
         device = "cpu" if name == "torch" else device_type_of(name)
-        reason = KERNEL_BACKENDS[name].unavailable(device) if name in KERNEL_BACKENDS else None
+        reason = KERNEL_BACKENDS[name].unavailable(torch.device(device)) if name in KERNEL_BACKENDS else None
         if reason and args.backend:
             raise InputError(f"the {name} backend cannot run: {reason}")
         print(f"{name}: unavailable: {reason}" if reason else f"{name}:")

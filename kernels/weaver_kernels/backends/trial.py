@@ -8,6 +8,7 @@ from torch import Tensor
 
 from weaver_kernels import tolerance
 from weaver_kernels.backends.interface import Call, KernelBackend, Tensors
+from weaver_kernels.layout import stored_part
 from weaver_kernels.mask import SpatialMask
 from weaver_kernels.plain import attention as plain
 from weaver_kernels.request import Gradients, Inputs, Options
@@ -92,7 +93,7 @@ def _filled(call: Call, mask: SpatialMask | None, generator: torch.Generator) ->
         if layout is None or name.startswith("mask_"):
             continue
         x = tensors[name] = torch.empty_strided(layout.shape, layout.stride(), dtype=layout.dtype, device=call.device)
-        stored = x[tuple(slice(None if stride else 1) for stride in x.stride())]
+        stored = x[stored_part(x)]
         if name in _RESULTS:
             stored.fill_(torch.nan)
         elif name == "seed":

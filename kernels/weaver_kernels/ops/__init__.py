@@ -42,10 +42,8 @@ def _empty_results(call: Arguments) -> list[Tensor | None]:
 def _backward(call: Arguments) -> Gradients:
     assert call.upstream is not None
     out, log_sum_exp, d_out, d_weights = call.upstream
-    plan = plan_for(call.inputs, call.options, call.wanted)
-    if out is not None and log_sum_exp is not None:  # `vmap` may have rearranged them
-        out, log_sum_exp = plan.laid_out_as_output(out), log_sum_exp.contiguous()
-    return plan.backward(call.inputs, out, log_sum_exp, d_out, d_weights)
+    log_sum_exp = None if log_sum_exp is None else log_sum_exp.contiguous()
+    return plan_for(call.inputs, call.options, call.wanted).backward(call.inputs, out, log_sum_exp, d_out, d_weights)
 
 
 def _empty_gradients(call: Arguments) -> list[Tensor | None]:
