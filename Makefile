@@ -8,9 +8,10 @@ PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -q -p no:cacheprovider
 SANITIZED = LD_PRELOAD="$(shell g++ -print-file-name=libasan.so) $(shell g++ -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0
 OLDEST_TRITON := build/triton-3.6
 KERNEL_TESTS := tests/contract tests/ops tests/native tests/gpu
-OWN_PROCESS := tests/triton_backend tests/cuda_backend
+OLDEST := build/oldest
+KEPT_APART := tests/triton_backend tests/cuda_backend tests/oldest
 
-.PHONY: demo test test-product test-kernels test-triton test-cuda lint compile-triton bench gpu-report
+.PHONY: demo test test-product test-kernels test-triton test-cuda test-oldest lint compile-triton bench gpu-report
 
 demo: $(INSTALLED)
 	$(BIN)/weaver demo
@@ -19,7 +20,7 @@ test: $(INSTALLED)
 	$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync test-product test-triton test-kernels test-cuda
 
 test-product: $(INSTALLED)
-	$(PYTEST) tests $(addprefix --ignore=,$(KERNEL_TESTS) $(OWN_PROCESS))
+	$(PYTEST) tests $(addprefix --ignore=,$(KERNEL_TESTS) $(KEPT_APART))
 
 test-kernels: $(INSTALLED)
 	$(PYTEST) $(KERNEL_TESTS)
@@ -30,6 +31,9 @@ test-triton: $(INSTALLED)
 
 test-cuda: $(INSTALLED)
 	$(SANITIZED) $(PYTEST) tests/contract tests/cuda_backend --backends cuda --capture=sys
+
+test-oldest: $(OLDEST)/installed
+	$(OLDEST)/bin/python -m pytest -q -p no:cacheprovider tests/oldest
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -53,6 +57,10 @@ gpu-report:
 $(INSTALLED): pyproject.toml setup.py $(shell find csrc -type f)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --editable '.[train,dev]'
+	touch $@
+
+$(OLDEST)/installed: pyproject.toml .ci/oldest | $(INSTALLED)
+	.ci/oldest $(VENV) $(OLDEST)
 	touch $@
 
 $(OLDEST_TRITON): | $(INSTALLED)
