@@ -46,8 +46,8 @@ GRID: list[Job] = [
 
 def _tiny(job: Job) -> Job:
     if job.kind == "model":
-        return replace(job, case=replace(job.case, nodes=14, batch=1, mask=job.case.mask and "k3"))
+        return replace(job, case=replace(job.case, nodes=14, batch=1, mask=job.case.mask and "k2"))
     return replace(job, case=replace(job.case, nodes=18, batch=1, heads=1, graphs=min(job.case.graphs, 2)))
 
 
-REHEARSAL = [_tiny(job) for job in GRID]
+REHEARSAL = list({job.case.name: job for job in map(_tiny, GRID)}.values())

@@ -130,10 +130,8 @@ MODELS = [  # IEEAFormer's masks are as dense as six hops on PEMS08 and PEMS07
     ModelCase("weaver", "train", 2352, 2, mask="dense"),
     ModelCase("weaver", "predict", 207, 8),
     ModelCase("weaver", "predict", 2352, 1),
-    ModelCase("ieeaformer", "train", 170, 16, mask="42pct"),
-    ModelCase("ieeaformer", "train", 883, 2, mask="k13"),
-    ModelCase("ieeaformer", "predict", 170, 16, mask="42pct"),
-    ModelCase("ieeaformer", "predict", 883, 1, mask="k13"),
+    ModelCase("ieeaformer", "train", 170, 4, mask="42pct"),
+    ModelCase("ieeaformer", "train", 883, 1, mask="k13"),
 ]
 
 GRID: list[Job] = [

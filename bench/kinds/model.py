@@ -1,33 +1,33 @@
 """A model's training step or forecast, as the commands take it, against the same model without the kernels."""
 
-import contextlib
 import copy
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 from unittest import mock
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from bench.jobs import Job, ModelCase
 from weaver.benchmarks import formulations as plain
 from weaver.benchmarks.case import Effort
 from weaver.benchmarks.contest import Contest
 from weaver.benchmarks.masks import synthetic_mask
+from weaver.benchmarks.peers import GATHER_UP_TO
 from weaver.benchmarks.problem import Run
 from weaver.benchmarks.result import OURS, PEER, Result
 from weaver.data import Series, simulate_traffic
 from weaver.machine import has_bfloat16
 from weaver.models import IEEAFormer, IEEAFormerConfig
-from weaver.nn import kronecker, spatial, temporal
+from weaver.nn import KroneckerAttention
 from weaver.training import job as training
 from weaver.training.processes import launch
 from weaver.training.scoring import forecaster
 from weaver.training.settings import Settings
 from weaver.training.step import TrainingStep
-from weaver_kernels import SpatialMask, use_backend
+from weaver_kernels import SpatialMask
 
 DAYS = 14
 WEIGHT_NOISE = 0.02  # some weights start at zero, which would hide attention from the comparison of forecasts
@@ -40,13 +40,13 @@ def measure(job: Job[ModelCase], device: str, effort: Effort) -> Result:
     contest = Contest(job.case.name, place, getattr(torch, dtype), effort)
     prepared = _prepared(case, series, place, {"precision": dtype, "compile": compiled})
 
-    def enter(name: str, side: str, context: Callable[[], Any]) -> None:
+    def enter(name: str, side: str, operators: dict[str, Callable[..., Tensor]]) -> None:
         run, forecast = _calls(case, dataclasses.replace(prepared, model=copy.deepcopy(prepared.model)), place)
-        contest.enter(name, side, context()(run), results=context()(forecast)())
+        contest.enter(name, side, _with_operators(operators, run), results=_with_operators(operators, forecast)())
 
-    enter("weaver", OURS, functools.partial(use_backend, "auto"))
-    for name, operator in _peers(case, prepared.model.to(place)).items():
-        enter(name, PEER, functools.partial(_operators_replaced, operator))
+    enter("weaver", OURS, {})
+    for form in ["dense"] + ["sparse"] * (case.mask != "dense") + ["SDPA"] * (case.model == "ieeaformer"):
+        enter(form, PEER, _stand_ins(form, prepared.model.to(place)))
     contest.result.note = f"{dtype}, {'compiled' if compiled else 'eager'}"
     return contest.decide(graphs=False)
 
@@ -83,33 +83,38 @@ def _calls(case: ModelCase, job: training.Job, device: torch.device) -> tuple[Ru
     return lambda: (step(starts) if case.task == "train" else predict(step.windows.cut(starts)),), first_forecast
 
 
-def _peers(case: ModelCase, model: Any) -> dict[str, Callable[..., Tensor]]:
-    """Stand-ins for the model's operator, with its signature."""
-    if case.model == "ieeaformer":
-        dense = functools.cache(lambda mask: mask and mask.to_dense())
-
-        def softmax(form: Callable[..., Any]) -> Callable[..., Tensor]:
-            return lambda q, k, v, mask=None, **_: form(dense(mask))(q, k, v)
-
-        return {"SDPA": softmax(plain.sdpa_attention), "dense softmax": softmax(plain.dense_attention)}
-    layer = model.attention
-    mask: SpatialMask | None = layer.mask
-    forms = {"dense": plain.dense_spatial(layer.score, mask and mask.to_dense())}
-    if mask is not None:
-        forms["embedding bag"] = plain.bag_spatial(layer.score, plain.Graph(mask.to_edge_index(), case.nodes))
-
-    def around(form: plain.Spatial) -> Callable[..., Tensor]:
-        return lambda *tensors, score, scale, **_: plain.kronecker(form, score, scale)(*tensors)
-
-    return {name: around(form) for name, form in forms.items()}
+def _with_operators(operators: dict[str, Callable[..., Tensor]], run: Run) -> Run:
+    """During the run, every layer calls these in place of Weaver's operators of the same names."""
+    for name, module in list(sys.modules.items()):
+        used = operators.keys() & vars(module).keys() if name.startswith(("weaver.nn.", "weaver.models.")) else ()
+        if used:
+            run = mock.patch.dict(vars(module), {operator: operators[operator] for operator in used})(run)
+    return run
 
 
-@contextlib.contextmanager
-def _operators_replaced(operator: Callable[..., Tensor]) -> Iterator[None]:
-    """Every layer calls `operator` in place of its own."""
-    with (
-        mock.patch.object(kronecker, "kronecker_attention", operator),
-        mock.patch.object(spatial, "masked_attention", operator),
-        mock.patch.object(temporal, "masked_attention", operator),
-    ):
-        yield
+def _stand_ins(form: str, model: nn.Module) -> dict[str, Callable[..., Tensor]]:
+    """`form` is "dense", "SDPA" or "sparse". What a mask needs is built here, once, and found by its edge count."""
+    dense = plain.sdpa_attention if form == "SDPA" else plain.dense_attention
+    score = next((layer.score for layer in model.modules() if isinstance(layer, KroneckerAttention)), "softmax")
+    softmaxes, spatials = {0: dense(None)}, {0: plain.dense_spatial(score, None)}
+    for mask in filter(None, (getattr(layer, "mask", None) for layer in model.modules())):
+        graph, edges = plain.Graph(mask.to_edge_index(), mask.num_nodes), mask.num_edges
+        if form == "sparse" and edges <= GATHER_UP_TO * graph.nodes**2:
+            softmaxes[edges], spatials[edges] = (
+                plain.gather_attention("softmax", graph),
+                plain.bag_spatial(score, graph),
+            )
+        else:
+            softmaxes[edges], spatials[edges] = dense(mask.to_dense()), plain.dense_spatial(score, mask.to_dense())
+
+    def masked(
+        q: Tensor, k: Tensor, v: Tensor, mask: SpatialMask | None, scale: float | None = None, **_: Any
+    ) -> Tensor:
+        attention = softmaxes[mask.num_edges if mask else 0]
+        q = q if scale is None else q * (scale * q.shape[-1] ** 0.5)
+        return attention(q, k, v) if q.dim() == 5 else attention(q[None], k[None], v[None]).squeeze(0)
+
+    def kronecker(*tensors: Tensor, scale: float, mask: SpatialMask | None, **_: Any) -> Tensor:
+        return plain.kronecker(spatials[mask.num_edges if mask else 0], score, scale)(*tensors)
+
+    return {"masked_attention": masked, "kronecker_attention": kronecker}

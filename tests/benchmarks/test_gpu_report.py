@@ -10,6 +10,8 @@ from bench.jobs import ROOT
 from bench.runner import measure_job
 from weaver.benchmarks.case import OPS, Effort
 
+REHEARSED = {job.case.name: job for job in gpu_grid.REHEARSAL if "bf16" not in job.case.name and job.kind != "drop_in"}
+
 
 def test_the_first_part_covers_every_kernel_and_trains_within_five_minutes(tmp_path):
     compiling, timing = gpu_report.plan(tmp_path, rehearse=False)["headline"]
@@ -38,9 +40,9 @@ def test_the_benchmark_commands_of_the_plan_select_cases(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
-@pytest.mark.parametrize("job", [j for j in gpu_grid.REHEARSAL if j.kind == "model"][:2], ids=lambda job: job.case.name)
-def test_each_kind_of_case_is_rehearsed(job):
-    result = measure_job(job, "cpu", Effort(0, compile=False, details=False))
+@pytest.mark.parametrize("name", REHEARSED)
+def test_each_kind_of_case_is_rehearsed(name):
+    result = measure_job(REHEARSED[name], "cpu", Effort(0, compile=False, details=False))
     assert result.compared
     assert not result.error
     assert not [reason for reason in result.left_out.values() if "failed" in reason]

@@ -17,7 +17,7 @@ Build = Callable[[], Callable[..., Tensor]]
 
 _MEMORY_SHARE = 0.5
 _DENSE_FROM = 1 / 100  # below this share of allowed pairs, visiting them all cannot win
-_GATHER_UP_TO = 1 / 5  # and above this share, gathering them cannot
+GATHER_UP_TO = 1 / 5  # and above this share, gathering them cannot
 _SMALL = 64  # up to this many nodes, overheads decide and both kinds compete
 
 
@@ -99,7 +99,7 @@ def _attention_peers(problem: Problem) -> Iterator[Peer]:
     )
     against_dense = _against_dense(problem, 4 * matrices if case.bias else 2)  # a learned mask may unfuse it
     yield Peer("SDPA", sdpa, matmul=True, left_out=against_dense)
-    if problem.pairs > _GATHER_UP_TO * case.nodes**2:  # under a sparser mask, SDPA alone stands for the dense forms
+    if problem.pairs > GATHER_UP_TO * case.nodes**2:  # under a sparser mask, SDPA alone stands for the dense forms
         yield from _eager_and_compiled(problem, dense(plain.dense_attention), matrices)
     if mask and graph:
         gather = functools.partial(plain.gather_attention, "softmax", graph)
@@ -136,7 +136,7 @@ def _against_dense(problem: Problem, matrices: int) -> str | None:
 
 def _against_gather(problem: Problem, copies: int) -> str | None:
     nodes = problem.case.nodes
-    if nodes > _SMALL and problem.pairs > _GATHER_UP_TO * nodes**2:
+    if nodes > _SMALL and problem.pairs > GATHER_UP_TO * nodes**2:
         return f"the mask allows {problem.pairs / nodes**2:.0%} of the pairs, where dense products are faster"
     return _too_large(problem, copies * problem.case.value_elements * problem.pairs // nodes)
 
