@@ -21,6 +21,8 @@ LABELS = {
     "ranges": [f"{hour:02}:00-{hour + 1:02}:00" for hour in range(24)],
     "New York": [f"{twelve(hour)}-{twelve(hour + 1)}{'AP'[(hour + 1) // 12 % 2]}M" for hour in range(24)],
     "AM": [f"{hour % 12 or 12} {'AP'[hour // 12]}M" for hour in range(24)],
+    "12a": [f"{hour % 12 or 12}{'ap'[hour // 12]}" for hour in range(24)],
+    "00.00": [f"{hour:02}.00" for hour in range(24)],
     "H1": [f"H{hour}" for hour in range(1, 25)],
     "hour_00": [f"hour_{hour:02}" for hour in range(24)],
     "0-1": [f"{hour}-{hour + 1}" for hour in range(24)],
@@ -62,8 +64,9 @@ def test_other_containers_and_dates(read, tmp_path):
         read(save_workbook(tmp_path / "a.xlsx", Data=[["Counts"], list(typed), *typed.values.tolist()])), wide
     )
     assert_reads_as(read(typed[typed.columns[::-1]].sample(frac=1, random_state=0)), wide)
-    for spelling in ("%Y%m%d", "%Y-%m-%d 00:00:00", "%m/%d/%Y 12:00:00 AM", "%Y-%m-%dT00:00:00.000"):
+    for spelling in ("%Y%m%d", "%Y-%m-%d 00:00:00", "%m/%d/%Y 12:00:00 AM", "%Y-%m-%dT00:00:00.000", "%d %b %Y 0:15"):
         assert_reads_as(read(typed.to_csv(index=False, date_format=spelling)), wide)
+    assert_reads_as(read(typed.assign(Peak="08:15").to_csv(index=False)), wide)
     in_parts = typed.drop(columns="Date").assign(Year=2024, Month=5, Day=typed["Date"].dt.day)
     assert_reads_as(read(in_parts.to_csv(index=False)), wide)
     (folder := tmp_path / "sites").mkdir()
@@ -86,9 +89,10 @@ def test_measures_are_not_taken_for_sensors(refusal):
     assert "different readings" in refusal(rows.rename(columns={"Site": "Kind"}))
 
 
-def test_part_of_the_day_and_absent_days(read):
-    wide, rows = days(LABELS["seconds"])
-    series = read(rows.drop(columns=LABELS["seconds"][:7], index=1).to_csv(index=False))
+@pytest.mark.parametrize("kind", ["seconds", "hour_00"])
+def test_part_of_the_day_and_absent_days(read, kind):
+    wide, rows = days(LABELS[kind])
+    series = read(rows.drop(columns=LABELS[kind][:7], index=1).assign(Start="00:00").to_csv(index=False))
     expected = wide.astype(float)
     expected[expected.index.hour < 7] = expected.loc["2024-05-14", "11"] = np.nan
     assert_reads_as(series, expected[7:])
@@ -105,6 +109,7 @@ def test_numbered_columns_may_be_sensors(read, refusal):
     assert read(table, columns="sensors").values.shape == (3, 24)
     assert read(table.set_index("Date").add_prefix("sensor ")).values.shape == (3, 24)
     assert read(table.assign(Date=wide.index[:3])).values.shape == (3, 24)
+    assert read(table.assign(Date="2024-05-13", Hour=[0, 1, 2])).values.shape == (3, 24)
 
 
 def test_advice_for_labels_that_say_nothing(read, refusal):

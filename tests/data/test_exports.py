@@ -74,6 +74,10 @@ def test_side_columns_are_not_sensors(read, frame, others):
     assert last in read(frame.assign(**others), columns="sensors").sensors
 
 
+def test_a_quality_column_for_each_sensor(read, frame):
+    assert_reads_as(read(frame.assign(**{f"{name} status": 1 for name in frame})), frame)
+
+
 def test_columns_of_different_things_need_a_measure(read, refusal, frame):
     for names in (["traffic_volume", "uv", "fog"], ["A flow", "A speed", "B flow"], ["NB vol", "SB vol", "Tarif"]):
         assert "--measure" in refusal(frame.set_axis(names, axis=1))

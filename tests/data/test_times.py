@@ -49,6 +49,7 @@ def test_times_as_numbers(read, frame, origin, unit, name):
     "parts",
     [
         {"Date": "%m/%d/%Y", "Time": "%H:%M"},
+        {"date": "%Y-%m-%d", "time": "%H:%M-%H:59"},
         {"date": "%Y%m%d", "time": "%H%M"},
         {"date": "%Y-%m-%d", "hour": "%H", "minute": "%M"},
         {"year": "%Y", "month": "%m", "day": "%d", "hour": "%H", "minute": "%M"},

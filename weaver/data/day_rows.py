@@ -14,10 +14,11 @@ from weaver.errors import InputError
 
 DAY = 1440  # minutes
 FEWEST_NUMBERED = 24
-_TIME = r"(\d\d?)(?:[:.](\d\d)(?::00)?)?[ _]*(?:([ap])\.?m\b\.?)?"
+_MINUTE = 60_000_000
+_TIME = r"(\d\d?)(?:[:.](\d\d)(?::00)?)?[ _]*(?:([ap])(?:\.?m)?\b\.?)?"
 _CLOCK_LABEL = re.compile(rf"(?i)\D*{_TIME}(?:\D+{_TIME})?\D*")  # 07:15, 7 AM, 11:00-12:00PM
 _INTERVAL_LABEL = re.compile(
-    r"(?i)(^|[^a-z])(h|hrs?|hours?|interval|int|slot|period|bin|min|to)([^a-z]|$)|^v00$|^0+-0*1$"
+    r"(?i)(^|[^a-z])(h|hrs?|hours?|interval|int|slot|period|bin|min|to)([^a-z]|$)|^v00$|^0+-0*1$|^\D*00\.?00\D*$"
 )
 
 
@@ -28,7 +29,8 @@ def find_intervals(names: list[str], options: ReadOptions, *, by_site: bool) -> 
         return {}
     if found := _by_clock(names):
         return found
-    found = _by_number(names)
+    whole_day = _by_number(names)
+    found = whole_day or _by_hour(names)
     if asked and not found:
         if not names or DAY % len(names):
             raise InputError(f"its {len(names)} columns of numbers do not divide a day evenly; see --ignore-columns")
@@ -36,7 +38,7 @@ def find_intervals(names: list[str], options: ReadOptions, *, by_site: bool) -> 
     if not found or options.columns:
         return found if options.columns == "intervals" or by_site else {}
     first, *_, last = found
-    if by_site or _INTERVAL_LABEL.search(first) or re.fullmatch(r"\D*0000\D*", first):
+    if by_site or (whole_day and _INTERVAL_LABEL.search(first)):
         return found
     if ID_WORD.search(plain_name(re.sub(r"\d", " ", first))):
         return {}
@@ -49,14 +51,16 @@ def find_intervals(names: list[str], options: ReadOptions, *, by_site: bool) -> 
 def unfold(days: Readings, minutes: np.ndarray) -> Readings:
     """The long table that has a row for each cell of `days`."""
     assert days.stamps is not None and days.columns is not None
-    wall = (days.stamps.wall[:, None] + minutes * 60_000_000).ravel()
+    midnights = days.stamps.wall // (DAY * _MINUTE) * DAY
+    wall = ((midnights[:, None] + minutes) * _MINUTE).ravel()
     index = days.stamps.index.astype(np.int32)[:, None] * len(minutes) + np.arange(len(minutes), dtype=np.int32)
     stamps = Stamps(index.ravel(), wall)  # the labels are times on the local clock, whatever offset the dates have
     return Readings(days.values.reshape(-1, 1), days.sensors, stamps, days.columns.repeat(len(minutes)))
 
 
 def _by_clock(names: list[str]) -> dict[str, int]:
-    labels = {name: _CLOCK_LABEL.fullmatch(name) for name in names if re.search(r"(?i)\d(:\d|[ _]*[ap]\.?m\b)", name)}
+    sign = r"(?i)\d(:\d|[ _]*[ap]\.?m\b)" + (r"|\d[ap]$" if {"11a", "1p"} <= {name.lower() for name in names} else "")
+    labels = {name: _CLOCK_LABEL.fullmatch(name) for name in names if re.search(sign, name)}
     found = {name: _start(label) for name, label in labels.items() if label}
     minutes = np.array(list(found.values()))
     if len(found) < max(2, len(names) / 2) or minutes.max() > DAY:
@@ -79,6 +83,15 @@ def _start(label: re.Match[str]) -> int:
         start, end = (int(h) % 12 * 60 + int(m or 0) for h, m in ((hour, minute), (end_hour, end_minute)))
         return (start + 720 * ((end_half.lower() == "p") != (start > end))) % DAY
     return int(hour) * 60 + int(minute or 0)
+
+
+def _by_hour(names: list[str]) -> dict[str, int]:
+    """Part of a day, as in H07 to H18."""
+    hours = {
+        name: int(hour[1]) for name in names if (hour := re.fullmatch(r"(?i)(?:h|hr|hour)[ _]?([01]?\d|2[0-3])", name))
+    }
+    in_a_row = len(hours) >= max(6, len(names) / 2) and (np.diff(sorted(hours.values())) == 1).all()
+    return {name: hour * 60 for name, hour in hours.items()} if in_a_row else {}
 
 
 def _by_number(names: list[str]) -> dict[str, int]:

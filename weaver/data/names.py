@@ -24,18 +24,25 @@ _MEASURE_WORDS = {"speed", "volume", "flow", "occupancy", "count", "density"}
 _SHORT_FORMS = {"occ": "occupancy", "vol": "volume", "spd": "speed", "counts": "count"}
 _QUALIFIERS = "avg|average|mean|min|max|total|value|traffic|vehicles?|hourly|mph|kmh|kph"
 _WEATHER = "temp|temperature|rain|rainfall|precip|precipitation|prcp|snow|snowfall|clouds?|humidity|wind|windspeed"
+_MORE_WEATHER = "hum|dew|dewpoint|pressure|visibility|weather"
 _QUALITY = "observed|samples|quality|valid|validity|confidence|imputed|status|flag|coverage|lane_points"
-_SIDE_WORD = f"{_WEATHER}|pressure|visibility|weather|{_QUALITY}|holiday|weekend|latitude|longitude|lat|lon|lng"
+_SIDE_WORD = f"{_WEATHER}|{_MORE_WEATHER}|{_QUALITY}|holiday|weekend|latitude|longitude|lat|lon|lng"
 _SIDE_QUALIFIER = (
     rf"{_QUALIFIERS}|\d+h?|all|air|road|surface|relative|speed|flow|depth|cover|gust|data|index|code|score|is|num|"
-    r"pct|percent|percentage|mm|cm|in|c|f|k"
+    r"rel|point|amount|pct|percent|percentage|mm|cm|in|c|f|k"
 )
 _SIDE_NAME = re.compile(rf"(({_SIDE_QUALIFIER})_)*({_SIDE_WORD})(_({_SIDE_WORD}|{_SIDE_QUALIFIER}))*")
 
 
-def is_side_column(name: str) -> bool:
-    """Whether it tells of weather, quality or place. Every word must fit, so `Snow Hill` is still a sensor."""
-    return _SIDE_NAME.fullmatch(plain_name(name)) is not None
+def without_side_columns(names: list[str]) -> list[str]:
+    """Leaves out weather, quality and place. Every word of a name must fit, so `Snow Hill` is still a sensor."""
+    plain = set(map(plain_name, names))
+
+    def is_side(name: str) -> bool:
+        owner, _, last = name.rpartition("_")  # as in A_quality, beside A
+        return bool(_SIDE_NAME.fullmatch(name) or (owner in plain and re.fullmatch(_QUALITY, last)))
+
+    return [name for name in names if not is_side(plain_name(name))]
 
 
 def measure_in(name: str) -> str | None:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from weaver.data.cells import CLOCK, DATE, MISSING, NUMBER, looks_like, plain_name
+from weaver.data.cells import CLOCK, DATE, DAY_SPELLING, MISSING, NUMBER, looks_like, plain_name
 from weaver.data.day_rows import FEWEST_NUMBERED, find_intervals
 from weaver.data.messages import NoSeries, quoted, some
 from weaver.data.names import (
@@ -19,10 +19,10 @@ from weaver.data.names import (
     TIME_NAME,
     UNNAMED,
     find_name,
-    is_side_column,
     listed,
     measure_in,
     split_list,
+    without_side_columns,
 )
 from weaver.data.numbers import matches, trimmed
 from weaver.data.options import ReadOptions
@@ -31,8 +31,9 @@ from weaver.errors import InputError
 
 _NUMERIC = ("number", "unix", "empty")
 _UNIX_TIME = r"^1\d{9}(\d{3})?$"
-_TIME_OF_DAY = r"\d:\d|\d{9}|\d[ tT]\d+$|^\d+[.,]\d+$"
-_MIDNIGHT = r"(?i)[ t](0?0:00(:00(\.0+)?)?( ?z| ?[-+][\d:]+)?|12:00(:00)? ?am)$"
+_DAY_AND_REST = re.compile(rf"(?i)([a-z]+,? +)?(?P<day>{DAY_SPELLING}|\d{{8}}|\d{{5}})(?P<rest>\D.*|)")
+_TRANSPOSED = "its times run along the header; transpose it, so that each time has its own row"
+_MIDNIGHT = re.compile(r"(?i)|[ t](0?0:00(:00(\.0+)?)?( ?z| ?[-+][\d:]+)?|12:00(:00)? ?am)")
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ def assign_roles(table: Table, options: ReadOptions, *, part: bool) -> Roles:
     kinds = _kinds(table.head)
     names = _unique_names(table.names or _headerless_names(kinds, options))
     kind_of = dict(zip(names, kinds, strict=True))
+    if 2 * sum(looks_like(DATE, name) for name in names) > len(names):
+        raise InputError(_TRANSPOSED)
     unnamed = {name for name in names if UNNAMED.fullmatch(name)}
     numbered = table.numbered and not _counts_numbers_only(options)
     measure = find_name(options.measure, names, numbered=numbered) if options.measure else None
@@ -65,26 +68,14 @@ def assign_roles(table: Table, options: ReadOptions, *, part: bool) -> Roles:
     dropped = {*ignored.values(), *keys} - {measure}
     usable = {name: kind for name, kind in kind_of.items() if name not in dropped}
 
-    times = listed(options, "time_column", names, numbered=numbered)
-    if times and "time_column" not in options.asked() and kind_of[times[0]] != "date" and "date" in kinds:
-        times = []  # earlier data had its dates under this name, and this table has them elsewhere
-    times = times or _time_columns(usable, options)
-    if len(times) == 1 and "time_column" not in options.asked():
-        times += _clock_columns({name: kind for name, kind in usable.items() if name not in times})
+    clock_header = 2 * sum(looks_like(CLOCK, name) for name in names) > len(names)
+    times = _find_times(listed(options, "time_column", names, numbered=numbered), usable, options, clock_header)
     if not times and names[0] in unnamed and usable.get(names[0]) in ("number", "unix"):
         times = names[:1]  # an index, of times or of row numbers
-    rest = [name for name in usable if name not in times]
-    labels = [
-        name for name in rest if name != measure and (kind_of[name] == "text" or ID_NAME.fullmatch(plain_name(name)))
-    ]
-    not_numbers = unnamed.union(labels)
-    numbers = [
-        name
-        for name in rest
-        if name == measure or (kind_of[name] in _NUMERIC and name not in not_numbers and not _is_derived(name))
-    ]
-    if options.columns != "sensors":
-        numbers = [name for name in numbers if name == measure or not is_side_column(name)] or numbers
+    rest = {name: kind for name, kind in usable.items() if name not in times}
+    labels, numbers = _labels_and_numbers(rest, measure)
+    if options.columns != "sensors" and measure is None:
+        numbers = without_side_columns(numbers) or numbers
 
     intervals: dict[str, int] = {}
     if times and _holds_days(table.head, names, times):
@@ -95,9 +86,9 @@ def assign_roles(table: Table, options: ReadOptions, *, part: bool) -> Roles:
     if intervals:  # whatever else a row holds may be part of its id, unless it sums the day up
         others = [name for name in numbers if name not in intervals and kind_of[name] != "empty"]
         labels += [name for name in others if not measure_in(name) and not re.search("(?i)total|sum|a?adt", name)]
-        numbers = list(intervals)
-    elif 2 * sum(looks_like(DATE, name) or looks_like(CLOCK, name) for name in names) > len(names):
-        raise InputError("its times run along the header; give each time a row (transpose it), or each day a row")
+        numbers, times = list(intervals), times[: 3 if plain_name(times[0]) == "year" else 1]
+    elif clock_header:
+        raise InputError(_TRANSPOSED)
     elif nameless := [
         name for name in names[1:] if name in unnamed and name[0] == "(" and usable.get(name) == "number"
     ]:
@@ -113,6 +104,29 @@ def assign_roles(table: Table, options: ReadOptions, *, part: bool) -> Roles:
     return Roles(
         names, times, keys or labels, numbers, left_out, ignored, table.names is None, bool(keys), measure, minutes
     )
+
+
+def _find_times(named: list[str], kind_of: dict[str, str], options: ReadOptions, clock_header: bool) -> list[str]:
+    if "time_column" in options.asked():
+        return named
+    if named and kind_of.get(named[0]) != "date" and "date" in kind_of.values():
+        named = []  # earlier data had its dates under this name, and this table has them elsewhere
+    times = named or _time_columns(kind_of, options)
+    if len(times) != 1 or clock_header:
+        return times
+    return times + _clock_columns({name: kind for name, kind in kind_of.items() if name not in times})
+
+
+def _labels_and_numbers(kind_of: dict[str, str], measure: str | None) -> tuple[list[str], list[str]]:
+    labels, numbers = [], []
+    for name, kind in kind_of.items():
+        if name == measure:
+            numbers.append(name)
+        elif kind == "text" or ID_NAME.fullmatch(plain_name(name)):
+            labels.append(name)
+        elif kind in _NUMERIC and not UNNAMED.fullmatch(name) and not _is_derived(name):
+            numbers.append(name)
+    return labels, numbers
 
 
 def _may_have_times(kind_of: dict[str, str], options: ReadOptions) -> bool:
@@ -187,7 +201,7 @@ def _time_columns(kind_of: dict[str, str], options: ReadOptions) -> list[str]:
     elif not dates and clocks:
         raise InputError(
             f"column {quoted(clocks[0])} has times of day but no dates; "
-            "add dates, or give --ignore-columns with --start and --step"
+            "if each column is a day, transpose it; otherwise add dates, or give --ignore-columns, --start and --step"
         )
     return dates
 
@@ -200,10 +214,16 @@ def _clock_columns(kind_of: dict[str, str]) -> list[str]:
 
 
 def _holds_days(head: pa.RecordBatch, names: list[str], times: list[str]) -> bool:
-    if len(times) > 1:
-        return [plain_name(name) for name in times] == ["year", "month", "day"]
-    cells = pc.replace_substring_regex(trimmed(head.column(names.index(times[0]))), _MIDNIGHT, "")
-    return 2 * matches(cells, r"\d{5}|\d[-/. ]").sum() > len(cells) and not matches(cells, _TIME_OF_DAY).any()
+    """Whether the times are dates: with no time of day, or with the same one on different days."""
+    date_parts = 3 if plain_name(times[0]) == "year" else 1
+    spelled = [trimmed(head.column(names.index(name))) for name in times]
+    dates = pc.binary_join_element_wise(*spelled[:date_parts], "-").to_pylist()
+    rows = pc.binary_join_element_wise(pa.array(dates), *spelled[date_parts:], " ").to_pylist()
+    found = [match for row in set(rows) if (match := _DAY_AND_REST.fullmatch(row))]
+    if 2 * len(found) <= len(set(rows)):
+        return False
+    days, rests = ({match[part] for match in found} for part in ("day", "rest"))
+    return all(map(_MIDNIGHT.fullmatch, rests)) or (len(rests) == 1 and len(days) > 1)
 
 
 def _repeats(head: pa.RecordBatch, names: list[str], times: list[str]) -> bool:

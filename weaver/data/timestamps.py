@@ -42,6 +42,8 @@ def parse_times(parts: pd.DataFrame, index: np.ndarray, options: ReadOptions, ch
             return _from_numbers(numbers.to_numpy(np.float64), index)
 
     fields = text.str.extract(_PARTS)
+    if fields["ahead"].nunique() > 2 and fields["second"].isna().all():  # 08:00-09:00 is an interval, not an offset
+        fields[["sign", "ahead", "and"]] = np.nan
     hour, minute, ahead, minutes_ahead = (fields[name].astype(float) for name in ("hour", "minute", "ahead", "and"))
     second = fields["second"].str.replace(",", ".").astype(float).fillna(0)
     half = fields["half"].str.lower()
