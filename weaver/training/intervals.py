@@ -23,9 +23,11 @@ if TYPE_CHECKING:
 
 WIDTH, CODE_WIDTH = 96, 8
 TAIL = 0.05  # the network learns this quantile of the error, and its mirror
-MOST_STEPS, ROWS_PER_STEP, LEARNING_RATE = 1000, 512, 1e-2
+MOST_STEPS, MOST_PASSES, ROWS_PER_STEP, LEARNING_RATE = 1000, 5, 512, 6e-3
+# This many examples count beside the validation targets. Where those are few, one incident would set every width.
+PRIOR_ROWS = 2000
 MOST_CELLS = 10_000_000  # of the readings in the examples that it learns from, which are held in memory
-EXAMPLE_WINDOWS = 2048
+EXAMPLE_WINDOWS = 3072
 GAPPED_WINDOWS, SILENT_SENSORS = 0.15, 0.1  # of the examples, and of the sensors in those
 FACTORS = torch.logspace(-3, 3, 1201)  # the calibration chooses among these, which are 1.2% apart
 
@@ -86,22 +88,27 @@ class Intervals(nn.Module):
         self.unit = _positive(_sensor_means(errors.abs(), sensors, len(self.mean)))
         features = self._features(examples, forecast, sensors).flatten(0, 1)
         errors = (errors.mT / self.unit[sensors][..., None]).flatten(0, 1)
+        sensors, steps = sensors.flatten(), min(steps, math.ceil(MOST_PASSES * len(errors) / ROWS_PER_STEP))
         optimizer = torch.optim.AdamW(self.parameters(), LEARNING_RATE, weight_decay=0.1, fused=True)
         for step, rows in enumerate(torch.randint(len(errors), (steps, ROWS_PER_STEP)).to(errors.device)):
             optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(10 * (step + 1) / steps, 1 - step / steps)
-            below, above = self._widths(features[rows], sensors.flatten()[rows])
+            below, above = self._widths(features[rows], sensors[rows])
             observed, error = ~errors[rows].isnan(), errors[rows].nan_to_num()
             score = TAIL * (below + above) + (-error - below).relu() + (error - above).relu()
             (score * observed).mean().backward()
             optimizer.step()
             optimizer.zero_grad()
+        rows = torch.randperm(len(errors))[:PRIOR_ROWS].to(errors.device)
+        self._count(errors[rows], self._widths(features[rows], sensors[rows]).detach())
 
     @torch.no_grad()
     def calibrate(self, batch: Batch, forecast: Tensor) -> None:
         """Counts the targets of some validation windows."""
-        below, above = self._reach(batch, forecast)
-        error = batch.targets - forecast
-        factors = torch.maximum(-error / below, error / above).transpose(0, 1).flatten(1).contiguous()
+        self._count((batch.targets - forecast).mT.flatten(0, 1), self._reach(batch, forecast).mT.flatten(1, 2))
+
+    def _count(self, errors: Tensor, widths: Tensor) -> None:
+        """(rows, Q) and (2, rows, Q)"""
+        factors = torch.maximum(-errors / widths[0], errors / widths[1]).T.contiguous()
         self.counts.scatter_add_(1, torch.bucketize(factors, FACTORS.to(factors)), (~factors.isnan()).long())
 
     def _reach(self, batch: Batch, forecast: Tensor) -> Tensor:
