@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from weaver.errors import InputError, memory_advice
+from weaver.threads import spin_briefly
 
 COMMANDS = ("train", "predict", "evaluate", "explain", "update", "inspect", "demo", "info", "check", "bench")
 TRAIN_EXTRA_MODULES = frozenset(
@@ -55,6 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a sensor id may not fit the terminal's encoding
+    if words[0] in ("train", "update", "demo"):
+        spin_briefly()
     try:
         args = build_parser(words[0]).parse_args(words)
         with memory_advice("use less data, or a machine with more"):

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from weaver.threads import threads_for
 from weaver.training.checkpoint import Progress
 from weaver.training.job import Job
 from weaver.training.metrics import Scores
@@ -62,7 +63,9 @@ def train_epoch(job: Job, step: TrainingStep, epoch: int, *, show: bool) -> floa
     job.model.train()
     total, mean = torch.zeros((), device=fabric.device), math.nan
     title = f"epoch {epoch}/{job.settings.recipe.epochs}"
-    with tqdm(job.batches(epoch).to(fabric.device), title, leave=False, disable=None if show else True) as bar:
+    batches = job.batches(epoch).to(fabric.device)
+    work = sum(parameter.numel() for parameter in step.parameters) * job.model.task.num_nodes * batches.shape[1]
+    with threads_for(work), tqdm(batches, title, leave=False, disable=None if show else True) as bar:
         for count, starts in enumerate(bar, 1):
             total += step(starts)
             if count % STEPS_PER_LOOK == 0 or count == job.steps_per_epoch:
