@@ -15,7 +15,15 @@ FORMER: dict[int, dict[str, dict[str, Any]]] = {
         | {"hidden_inputs": 0.0, "swapped_profiles": 0.0, "node_dropout": 0.0},
     },
     2: {
-        "weaver": {"bounded": False},
+        "weaver": {
+            "bounded": False,
+            "shortcut": False,
+            "rounds": 0,
+            "width": 32,
+            "heads": 4,
+            "transition_blocks": 2,
+            "silent_sensors": 0.0,
+        },
         "ieeaformer": {"bounded": False},
         "run": {"guard": False},
     },

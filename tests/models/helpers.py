@@ -21,6 +21,8 @@ VARIANTS = [
     ("weaver", {"score": "cosine", "dictionary": False}),
     ("weaver", {"score": "dot", "profile": False}),
     ("weaver", {"attention": False}),
+    ("weaver", {"rounds": 0, "shortcut": False}),
+    ("weaver", {"rounds": 3, "transition_blocks": 1, "regions": 0}),
     ("ieeaformer", {}),
     ("ieeaformer", {"use_embeddings": False}),
     ("ieeaformer", {"use_convolution": False}),

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from tests.models.helpers import TASK, VARIANTS, make_model, make_window
 from tests.nn.helpers import allowed_pairs
-from weaver import use_backend
+from weaver import SpatialMask, use_backend
 from weaver.errors import InputError
 from weaver.models import IEEAFormer, IEEAFormerConfig, Task, Weaver, WeaverConfig, restore_model
 
@@ -120,6 +120,31 @@ def test_a_wild_sensor_moves_the_forecast_of_its_neighbours_only_so_far():
 
     assert not torch.equal(others_with(0.0), others_with(1.0))
     assert_close(others_with(1e6), others_with(1e8), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(("rounds", "regions"), [(0, 16), (1, 0), (2, 0), (1, 2)])
+def test_each_round_reaches_one_hop_further_and_regions_reach_all(rounds, regions):
+    """Softmax over a single step is 1, so the pass's temporal graph carries nothing between nodes."""
+    task, chain = Task(6, history=1, horizon=1), torch.ones(6, 6).tril().triu(-1)
+    model = make_model("weaver", task, rounds=rounds, regions=regions, score="softmax").eval()
+    model.attention.mask = SpatialMask.from_edge_index(chain.nonzero().flip(1).T, 6)
+    readings = torch.randn(1, 1, 6, requires_grad=True)
+    reached = torch.autograd.grad(model(readings)[0, 0, -1], readings)[0].count_nonzero()
+    assert reached == (6 if rounds and regions else 2 + rounds)
+
+
+@pytest.mark.parametrize(
+    ("windows", "sensors", "profile", "epochs"),
+    [
+        (23974, 207, True, 5),
+        (10700, 170, True, 2),
+        (10700, 170, False, 12),
+        (24000, 8600, True, 2),
+        (1600, 3, True, 10),
+    ],
+)
+def test_weavers_epochs_follow_the_data(windows, sensors, profile, epochs):
+    assert Weaver.default_epochs(WeaverConfig(profile=profile), windows, 16, 12 * sensors) == epochs
 
 
 def test_weaver_explains_its_graphs_and_dictionary():

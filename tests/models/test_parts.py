@@ -10,6 +10,7 @@ from weaver.models import MODELS, Recipe, make_config
 from weaver.models.corruption import MOST_HIDDEN, hide_readings, swap_profiles
 from weaver.models.dropout import Dropout
 from weaver.models.entmax import entmax15
+from weaver.models.transition import rms_norm
 
 
 def entmax_by_bisection(logits):
@@ -110,3 +111,19 @@ def test_schedules():
     assert max(cycle) == pytest.approx(3e-3, rel=1e-3)
     assert 0 < cycle[-1] < cycle[0] < 2e-4
     assert next(rates(Recipe(epochs=1), 1)) > 1e-3
+
+
+def test_the_short_rms_norm_agrees_with_torchs():
+    torch.manual_seed(0)
+    x = (torch.randn(50, 64) * torch.logspace(-4, 4, 50)[:, None]).bfloat16().requires_grad_()
+    exact, direction = x.detach().double().requires_grad_(), torch.randn(50, 64).bfloat16()
+    ours, torchs = rms_norm(x), torch.nn.functional.rms_norm(exact, (64,), eps=1e-6)
+    ours.backward(direction), torchs.backward(direction.double())
+    for actual, expected in ((ours, torchs), (x.grad, exact.grad)):
+        assert ((actual - expected).norm(dim=1) / expected.norm(dim=1)).max() < 2**-6  # a few roundings of 2^-8
+
+
+def test_some_sensors_of_the_damaged_windows_fall_silent():
+    torch.manual_seed(0)
+    seen = hide_readings(torch.ones(2000, 50, 24, dtype=torch.bool), 0.25, silent=0.125)
+    assert (~seen.any(2)).float().mean() == pytest.approx(0.25 * 0.125, rel=0.15)

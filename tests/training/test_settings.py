@@ -80,7 +80,7 @@ def test_the_default_batch_shrinks_for_large_networks_only(model):
 
 
 def test_a_short_series_gets_more_epochs_unless_they_are_set():
-    assert decided(5, 100)[0].recipe.epochs > MODELS["weaver"].recipe.epochs == decided(5, 100_000)[0].recipe.epochs
+    assert decided(5, 100)[0].recipe.epochs > MODELS["weaver"].recipe.epochs == decided(5, 11_000)[0].recipe.epochs
     assert decided(5, 100, epochs=2)[0].recipe.epochs == 2
 
 

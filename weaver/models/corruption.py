@@ -8,12 +8,17 @@ from weaver.models.dropout import LEVELS, levels_of, random_levels
 MOST_HIDDEN = 0.6
 
 
-def hide_readings(seen: Tensor, rate: float) -> Tensor:
-    """Observed flags (B, N, P), where a share `rate` of the windows loses up to `MOST_HIDDEN` of its readings."""
+def hide_readings(seen: Tensor, rate: float, silent: float = 0) -> Tensor:
+    """Observed flags (B, N, P), where a share `rate` of the windows loses up to `MOST_HIDDEN` of its readings.
+
+    In those windows, a share `silent` of the sensors loses every reading, as a detector that is offline does.
+    """
     chosen = levels_of(rate)
     if not chosen:
         return seen
     severity = 1 - random_levels(seen[:, :1, :1]) / chosen  # positive for the chosen windows
+    if levels_of(silent):
+        seen = seen & ((severity <= 0) | (random_levels(seen[..., :1]) >= levels_of(silent)))
     return seen & (random_levels(seen) >= severity * (MOST_HIDDEN * LEVELS))
 
 

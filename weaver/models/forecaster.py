@@ -1,9 +1,11 @@
 """What every model has: a task, a configuration, and one interface."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from datetime import timedelta
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
@@ -95,7 +97,9 @@ class Forecaster(nn.Module):
     recipe: ClassVar[Recipe]
     positions_per_batch: ClassVar[int]  # the most (step, sensor) pairs in a default batch: a few GB of activations
     least_steps: ClassVar[int]  # a short series gets more epochs by default, until it makes this many steps
-    hidden_layers: ClassVar[tuple[str, ...]]  # the submodules that lie between the embeddings and the readout
+    hidden_layers: ClassVar[
+        tuple[str, ...]
+    ]  # patterns of the submodules that lie between the embeddings and the readout
     sensor_axes: ClassVar[dict[str, int]]  # the parameters that have an axis of sensors, and which it is
     config: ModelConfig
     calendar: CalendarEmbeddings | None
@@ -135,6 +139,12 @@ class Forecaster(nn.Module):
         """A model to load a state dict into. `mask` stands in for each mask until the saved one replaces it."""
         raise NotImplementedError
 
+    @classmethod
+    def default_epochs(cls, config: Any, windows: int, batch_size: int, positions: int) -> int:
+        """For so many training windows, each of `positions` (step, sensor) pairs."""
+        enough = math.ceil(cls.least_steps / (windows // batch_size))
+        return min(max(cls.recipe.epochs, enough), 10 * cls.recipe.epochs)
+
     def fit_statistics(self, span: Span) -> None:
         """Fills the scales, the profile and the record of which calendar embeddings training will reach."""
         if self.scales is not None:
@@ -160,7 +170,7 @@ class Forecaster(nn.Module):
         return [
             parameter
             for name, parameter in self.named_parameters()
-            if name.partition(".")[0] in self.hidden_layers and parameter.ndim > 1
+            if any(fnmatchcase(name, f"{layer}.*") for layer in self.hidden_layers) and parameter.ndim > 1
         ]
 
     @torch.no_grad()

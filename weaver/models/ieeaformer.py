@@ -14,6 +14,7 @@ from weaver.models.dropout import Dropout
 from weaver.models.forecaster import Forecaster, ModelConfig, Span, Task, Window, check_heads
 from weaver.models.recipe import Recipe
 from weaver.nn import MaskedSpatialAttention, TemporalContextAttention
+from weaver.nn._linear import Linear
 from weaver_kernels import SpatialMask
 
 
@@ -71,8 +72,8 @@ class PostNormLayer(nn.Module):
         super().__init__()
         self.attention = attention
         self.attention_norm = nn.LayerNorm(config.width)
-        self.expand = nn.Linear(config.width, config.feed_forward_width)
-        self.contract = nn.Linear(config.feed_forward_width, config.width)
+        self.expand = Linear(config.width, config.feed_forward_width)
+        self.contract = Linear(config.feed_forward_width, config.width)
         self.feed_forward_norm = nn.LayerNorm(config.width)
         self.dropout = Dropout(config.dropout)
 

@@ -1,13 +1,14 @@
 """Weaver (Cheong, Davis and Choi, 2026): a phase dictionary, one pass of Kronecker attention, and a transition."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, Self
+from itertools import zip_longest
+from typing import Annotated, ClassVar, Literal, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from weaver.checked import Amount, Count, Rate, flag
+from weaver.checked import Amount, Count, Range, Rate, flag
 from weaver.errors import InputError
 from weaver.models.calendar import CalendarEmbeddings, SmoothCalendar
 from weaver.models.corruption import hide_readings, swap_profiles
@@ -16,12 +17,18 @@ from weaver.models.dropout import Dropout
 from weaver.models.forecaster import WIDEST_HEAD, Forecaster, ModelConfig, Span, Task, Window, check_heads
 from weaver.models.profile import WeeklyProfile
 from weaver.models.recipe import Recipe
+from weaver.models.transition import STATE_RMS, GatedBlock, NeighborRound, Regions
 from weaver.nn import KroneckerAttention
 from weaver_kernels import SpatialMask
 
 EMBEDDING_STD = 0.1
 CODE_STD = 0.5
-STATE_RMS = 0.3  # of a normalised state: about that of a fresh one, so that the codes beside it keep their say
+CHANGE_GAIN = 3.0  # changes within a window are small beside the readings
+# A longer span bears more passes before it is learned by heart. Without a profile, they must also teach the usual day.
+WINDOWS_PER_EPOCH, EPOCHS_WITHOUT_PROFILE = 5000, 12
+MOST_POSITIONS = 400_000_000  # (step, sensor) pairs that those further epochs may bring a run to: minutes of CPU
+LEAST_POSITIONS = 1000  # a smaller window costs as much as this, in overhead
+CountOrNone = Annotated[int, Range(0)]
 
 
 @dataclass(frozen=True)
@@ -30,9 +37,10 @@ class WeaverConfig(ModelConfig):
 
     name = "weaver"
 
-    width: Count = 32
+    width: Count = 16
     dropout: Rate = 0.0
     hidden_inputs: Rate = 0.2  # the share of training windows that lose some readings
+    silent_sensors: Rate = 0.02  # the share of those windows' sensors that lose them all
 
     profile: bool = flag(True, "without each sensor's usual readings by weekday and time of day")
     half_life: Amount = 7.0  # in days, of a reading's weight in the profile's mean; 0 for no ageing
@@ -42,8 +50,8 @@ class WeaverConfig(ModelConfig):
     embedding_tables: bool = False  # of nodes and the calendar, beside the profile; without one they are always there
 
     attention: bool = flag(True, "without attention")
-    score: Literal["tanimoto", "softmax", "cosine", "dot"] = flag("tanimoto", "the attention score")
-    heads: Count = flag(4, "attention heads", "N")
+    score: Literal["tanimoto", "softmax", "cosine", "dot"] = flag("tanimoto", "the Kronecker pass's score")
+    heads: Count = flag(2, "heads of the Kronecker pass", "N")
     key_width: Count = 16
     code_width: Count = 16
     neighbors: Count = 12  # for graph="correlation"
@@ -56,7 +64,13 @@ class WeaverConfig(ModelConfig):
     atom_width: Count = 8
 
     transition_width: Count = 128
-    transition_blocks: Count = 2
+    transition_blocks: Count = 3
+    shortcut: bool = True  # the transition also reads the inputs and the node's code directly
+
+    rounds: CountOrNone = flag(2, "rounds of attention between neighbours; 0 leaves the paper's single pass", "N")
+    round_heads: Count = 4
+    round_key_width: Count = 8  # values are twice as wide
+    regions: CountOrNone = 16  # learned averages of all nodes, which come with the rounds
 
     @property
     def needs_mask(self) -> bool:
@@ -68,6 +82,8 @@ class WeaverConfig(ModelConfig):
             check_heads("heads", self.heads, self.width)
         if self.key_width > WIDEST_HEAD:
             raise InputError(f"key_width must be at most {WIDEST_HEAD}, not {self.key_width}")
+        if self.round_key_width > WIDEST_HEAD // 2:
+            raise InputError(f"round_key_width must be at most {WIDEST_HEAD // 2}, not {self.round_key_width}")
 
 
 @dataclass(frozen=True)
@@ -80,20 +96,6 @@ class Explanation:
     dictionary: Tensor | None  # (B, N, atoms), summing to 1; None without a dictionary
 
 
-class GatedBlock(nn.Module):
-    """A residual RMSNorm and SwiGLU block. The norm has no gain, which the linear map after it would absorb."""
-
-    def __init__(self, width: int, dropout: float) -> None:
-        super().__init__()
-        self.expand = nn.Linear(width, 2 * width)
-        self.dropout = Dropout(dropout)
-        self.contract = nn.Linear(width, width, bias=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        value, gate = self.expand(F.rms_norm(x, x.shape[-1:], eps=1e-6)).chunk(2, dim=-1)
-        return x + self.contract(self.dropout(value * F.silu(gate)))
-
-
 class Weaver(Forecaster):
     """See `Forecaster` for the call. `mask` restricts the spatial factor.
 
@@ -103,16 +105,22 @@ class Weaver(Forecaster):
 
     name = WeaverConfig.name
     config_type = WeaverConfig
-    recipe = Recipe(optimizer="muon", learning_rate=4e-3, weight_decay=0.2, batch_size=8, epochs=2)
-    positions_per_batch, least_steps = 400_000, 2000
-    hidden_layers = ("attention", "flatten", "blocks")
-    sensor_axes: ClassVar = {"node_embedding": 0, "node_code": 0, "dictionary.log_temperature": 0}
+    recipe = Recipe(optimizer="muon", learning_rate=6e-3, weight_decay=0.2, batch_size=16, epochs=2)
+    positions_per_batch, least_steps = 400_000, 1000
+    hidden_layers = ("attention", "flatten", "blocks", "rounds.*.from_state", "rounds.*.merge", "regions.merge")
+    sensor_axes: ClassVar = {
+        "node_embedding": 0,
+        "node_code": 0,
+        "dictionary.log_temperature": 0,
+        "regions.members": 1,
+        "regions.mixture": 0,
+    }
     config: WeaverConfig
 
     def __init__(self, task: Task, config: WeaverConfig | None = None, *, mask: SpatialMask | None = None) -> None:
         config = config or WeaverConfig()
         super().__init__(task, config)
-        nodes, steps, width = task.num_nodes, task.history, config.width
+        nodes, steps, width, hidden = task.num_nodes, task.history, config.width, config.transition_width
 
         # A profile says what is usual at each node and time. Tables of embeddings beside it would only memorise.
         tables = config.embedding_tables or not config.profile or task.steps_per_day is None
@@ -134,7 +142,7 @@ class Weaver(Forecaster):
                 holidays=task.holidays,
             )
             channels = self.profile.channels
-            self.outlook = nn.Linear(channels * task.horizon, config.transition_width, bias=False)
+            self.outlook = nn.Linear(channels * task.horizon, hidden, bias=False)
             self.reversion = nn.Parameter(torch.arange(1, task.horizon + 1) / (2 * task.horizon))
 
         self.dictionary = PhaseDictionary(task, config.atoms, config.atom_width) if config.dictionary else None
@@ -159,13 +167,20 @@ class Weaver(Forecaster):
             nn.init.zeros_(self.attention.out_proj.weight)
             self.node_dropout = Dropout(config.node_dropout)
             self.step_code = nn.Parameter(CODE_STD * torch.randn(steps, config.code_width))
+        if config.attention or config.shortcut:
             self.node_code = nn.Parameter(CODE_STD * torch.randn(nodes, config.code_width))
 
-        self.flatten = nn.Linear(steps * width, config.transition_width)
-        self.blocks = nn.Sequential(
-            *(GatedBlock(config.transition_width, config.dropout) for _ in range(config.transition_blocks))
+        self.flatten = nn.Linear(steps * width, hidden)
+        self.blocks = nn.ModuleList(GatedBlock(hidden, config.dropout) for _ in range(config.transition_blocks))
+        self.shortcut: nn.Linear | None = None
+        if config.shortcut:
+            self.shortcut = nn.Linear((3 + channels) * steps + config.code_width, hidden, bias=False)
+        self.rounds = nn.ModuleList(
+            NeighborRound(hidden, config.round_heads, config.round_key_width, config.code_width)
+            for _ in range(config.attention * config.rounds)
         )
-        self.readout = nn.Linear(config.transition_width, (1 + config.gates * channels) * task.horizon)
+        self.regions = Regions(nodes, hidden, config.regions) if self.rounds and config.regions else None
+        self.readout = nn.Linear(hidden, (1 + config.gates * channels) * task.horizon)
         nn.init.zeros_(self.readout.weight)
         nn.init.zeros_(self.readout.bias)
 
@@ -183,23 +198,44 @@ class Weaver(Forecaster):
     def blank(cls, task: Task, config: WeaverConfig, mask: SpatialMask) -> Self:
         return cls(task, config, mask=mask if config.needs_mask else None)
 
+    @classmethod
+    def default_epochs(cls, config: WeaverConfig, windows: int, batch_size: int, positions: int) -> int:
+        useful = max(round(windows / WINDOWS_PER_EPOCH), 0 if config.profile else EPOCHS_WITHOUT_PROFILE)
+        affordable = MOST_POSITIONS // (windows * max(positions, LEAST_POSITIONS))
+        return max(super().default_epochs(config, windows, batch_size, positions), min(useful, affordable))
+
     def _forecast(self, window: Window) -> Tensor:
         history, seen, profile = self._node_inputs(window)
-        state = self._lift(history, seen, profile, window.time_of_day, window.weekday)
+        columns, last = self._columns(history, seen, profile), _last_observed(history, seen)
+        state = self._lift(columns, window)
         if self.attention is not None:
             visible = self._for_attention(state)
             state = state + self.attention(visible, self.step_code, self.node_code).transpose(1, 2)
         hidden = self.flatten(state.flatten(2))
-        last = _last_observed(history, seen)
+        if self.shortcut is not None:
+            code = self.node_code.expand(len(history), -1, -1)
+            hidden = hidden + self.shortcut(torch.cat([*columns, CHANGE_GAIN * (history - last), code], dim=-1))
         if profile is None:
-            return (last + self.readout(self.blocks(hidden))).transpose(1, 2)
+            return (last + self._transition(hidden)).transpose(1, 2)
         usual_change = profile[..., self.task.history :] - last[..., None]  # (B, N, channels, Q)
-        hidden = hidden + self.outlook(usual_change.flatten(2))
-        outputs = self.readout(self.blocks(hidden)).unflatten(-1, (-1, self.task.horizon))
+        outputs = self._transition(hidden + self.outlook(usual_change.flatten(2))).unflatten(
+            -1, (-1, self.task.horizon)
+        )
         pull = self.reversion / usual_change.shape[2]
         if self.config.gates:
             pull = pull + (outputs[:, :, 1:].tanh() if self.config.bounded else outputs[:, :, 1:])
         return (last + (pull * usual_change).sum(2) + outputs[:, :, 0]).transpose(1, 2)
+
+    def _transition(self, hidden: Tensor) -> Tensor:
+        """Blocks and rounds take turns; the regions come before the first round."""
+        for index, (block, round) in enumerate(zip_longest(self.blocks, self.rounds)):
+            if block is not None:
+                hidden = block(hidden)
+            if index == 0 and self.regions is not None:
+                hidden = self.regions(hidden)
+            if round is not None and self.attention is not None:
+                hidden = round(hidden, self.node_code, self.attention.mask)
+        return self.readout(hidden)
 
     @torch.no_grad()
     def explain(
@@ -212,11 +248,12 @@ class Weaver(Forecaster):
         sensors: Tensor | None = None,
     ) -> Explanation:
         """The graphs and dictionary use behind a forecast, in eval mode. `sensors` picks rows of the spatial graph."""
-        history, seen, profile = self._node_inputs(self._window(readings, observed, time_of_day, weekday, None))
+        window = self._window(readings, observed, time_of_day, weekday, None)
+        history, seen, profile = self._node_inputs(window)
         use = None if self.dictionary is None else self.dictionary.weights(history)
         if self.attention is None:
             return Explanation(None, None, 0.0, use)
-        state = self._for_attention(self._lift(history, seen, profile, time_of_day, weekday))
+        state = self._for_attention(self._lift(self._columns(history, seen, profile), window))
         temporal, spatial = self.attention.factor_maps(state, self.step_code, self.node_code, nodes=sensors)
         return Explanation(temporal, spatial, self.attention.output_scale(self.task.history, self.task.num_nodes), use)
 
@@ -225,7 +262,7 @@ class Weaver(Forecaster):
         seen = window.observed.transpose(1, 2).contiguous()
         history = window.readings.transpose(1, 2).contiguous()
         if self.training:
-            seen = hide_readings(seen, self.config.hidden_inputs)
+            seen = hide_readings(seen, self.config.hidden_inputs, self.config.silent_sensors)
         if self.profile is None:
             return torch.where(seen, history, 0.0), seen, None
         profile = self.profile(window.time_of_day, window.weekday, window.first_row).transpose(1, 3).contiguous()
@@ -233,15 +270,16 @@ class Weaver(Forecaster):
             profile = swap_profiles(profile, self.config.swapped_profiles)
         return torch.where(seen, history, profile[:, :, 0, : self.task.history]), seen, profile
 
-    def _lift(
-        self, history: Tensor, seen: Tensor, profile: Tensor | None, time_of_day: Tensor | None, weekday: Tensor | None
-    ) -> Tensor:
+    def _columns(self, history: Tensor, seen: Tensor, profile: Tensor | None) -> list[Tensor]:
+        """The readings, their flags and their deviations from each channel of the profile, each (B, N, P)."""
+        usual = () if profile is None else profile[..., : self.task.history].unbind(2)
+        return [history, seen.to(history.dtype), *(history - channel for channel in usual)]
+
+    def _lift(self, columns: list[Tensor], window: Window) -> Tensor:
         """The state (B, N, P, E)."""
-        steps = self.task.history
-        columns = [history, seen.to(history.dtype), torch.ones_like(history)]
-        if profile is not None:
-            columns += [history - usual for usual in profile[..., :steps].unbind(2)]
-        features = torch.stack(columns, dim=-1)
+        history, flags, *deviations = columns
+        steps, time_of_day, weekday = self.task.history, window.time_of_day, window.weekday
+        features = torch.stack([history, flags, torch.ones_like(history), *deviations], dim=-1)
         if self.dictionary is not None:
             phases = self.dictionary(history)
             features = torch.cat([features.to(phases.dtype), phases], dim=-1)

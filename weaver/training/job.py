@@ -144,7 +144,7 @@ def _decided(
     steps_per_epoch = windows // batch_size
     epochs = recipe.epochs
     if "epochs" not in settings.given:
-        epochs = min(max(epochs, math.ceil(model.least_steps / steps_per_epoch)), 10 * epochs)
+        epochs = model.default_epochs(settings.model, windows, batch_size, positions)
     patience = recipe.patience
     if "patience" not in settings.given:
         patience = max(patience, patience * epochs // recipe.epochs)
