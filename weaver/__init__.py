@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from weaver import nn as nn
     from weaver import plots as plots
     from weaver import training as training
+    from weaver.nn.sdpa import scaled_dot_product_attention as scaled_dot_product_attention
     from weaver.training import Run as Run
     from weaver.training import load_run as load_run
     from weaver.training import train as train

@@ -30,7 +30,7 @@ def attend(inputs: Inputs, options: Options, mask: SpatialMask | None) -> tuple[
     options = checks.options(options)
     if inputs.v is None and inputs.q.shape[:-2] != inputs.k.shape[:-2]:
         return rewrites.scores_without_broadcast(inputs, options, _attend_checked), None
-    if rewrites.pays_as_linear(inputs, options) and (options.backend != "reference" or _saved_tensors_are_hooked()):
+    if rewrites.pays_as_linear(inputs, options) and (options.backend != "reference" or saved_tensors_are_hooked()):
         return rewrites.linear_attention(inputs, options, _attend_checked), None
     return _attend_checked(_seeded(inputs) if options.dropout else inputs, options)
 
@@ -42,7 +42,7 @@ def _attend_checked(inputs: Inputs, options: Options) -> tuple[Tensor, Tensor | 
     elif watched:
         as_composition = options.backend in PLAIN_BACKENDS or torch.onnx.is_in_onnx_export()
     else:
-        as_composition = options.backend in PLAIN_BACKENDS and not _saved_tensors_are_hooked()
+        as_composition = options.backend in PLAIN_BACKENDS and not saved_tensors_are_hooked()
     if as_composition:
         return plain.attend(inputs, options)
 
@@ -57,7 +57,7 @@ def _attend_checked(inputs: Inputs, options: Options) -> tuple[Tensor, Tensor | 
 
 
 def _run(plan: Plan, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
-    if plan.is_plain and not _saved_tensors_are_hooked():
+    if plan.is_plain and not saved_tensors_are_hooked():
         return plain.attend(inputs, plan.options)
     return eager.attend(plan, inputs)
 
@@ -79,7 +79,7 @@ def _watched(inputs: Inputs) -> bool:
     )
 
 
-def _saved_tensors_are_hooked() -> bool:
+def saved_tensors_are_hooked() -> bool:
     """As under `checkpoint`, which may run the call again outside `use_backend` and expects the same tensors saved.
 
     The plain backends then run behind a plan too, and so save what the kernels do.

@@ -1,6 +1,5 @@
 """torch's attention masks, in the forms that the operators take."""
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -9,6 +8,9 @@ import torch
 from torch import Tensor
 
 from weaver_kernels import SpatialMask, masked_attention
+
+_BLOCKS = -1e4  # models write this, or something lower, for -inf
+_BIASED_DENSITY = 0.2  # above it, a bias is cheaper to read where it is than to pick out
 
 
 class Pairs(NamedTuple):
@@ -55,22 +57,36 @@ def _as_present(mask: Tensor, allows: bool) -> Tensor | None:
     return torch.from_numpy(present) if (present | (values == -math.inf)).all() else None
 
 
-def as_sparse(mask: Tensor, allows: bool, most_edges: float) -> Pairs | None:
-    """A CPU mask (M, N) as a `SpatialMask` and a bias on its edges, or None if it allows too many pairs."""
+def as_spatial_mask(mask: Tensor, allows: bool, most_edges: float) -> Pairs | None:
+    """A readable mask (M, N) as a `SpatialMask` and a bias on its edges, or None if it allows too many pairs.
+
+    Nothing is kept for the next call: making sure that a mask has not changed would take about as long as this.
+    """
     values = _values(mask)
     allowed = values != -math.inf if mask.is_floating_point() else values if allows else ~values
-    if np.count_nonzero(allowed) > most_edges:
+    edges = np.count_nonzero(allowed)
+    if edges > most_edges:
         return None
-    places = np.flatnonzero(allowed)
-    sparse = _mask_of(places.tobytes(), *values.shape)
-    if not mask.is_floating_point() or not (mask.requires_grad or values.take(places).any()):
-        return Pairs(sparse)
-    return Pairs(sparse, mask.take(torch.from_numpy(places))[:, None])
+    biased = mask.is_floating_point() and (mask.requires_grad or np.count_nonzero(values == 0) < edges)
+    if biased and edges > _BIASED_DENSITY * allowed.size:
+        return None
+    bias = mask.take(torch.from_numpy(np.flatnonzero(allowed)))[:, None] if biased else None
+    return Pairs(SpatialMask.from_dense(torch.from_numpy(allowed)), bias)
+
+
+def holds_bias(mask: Tensor | None) -> bool:
+    """Whether a mask can be seen to do more than allow and block pairs."""
+    if mask is None or not mask.is_floating_point() or not is_readable(mask):
+        return False
+    values = _values(mask)
+    return np.count_nonzero(values > _BLOCKS) > np.count_nonzero(values == 0)
 
 
 def is_readable(mask: Tensor) -> bool:
     """Whether Python may look at its values: not from a GPU, which would have to wait, nor while torch records."""
-    return mask.is_cpu and not torch.compiler.is_compiling() and not is_transformed(mask)
+    if not mask.is_cpu or torch.compiler.is_compiling():
+        return False
+    return not is_transformed(mask) and torch._C._len_torch_dispatch_stack() == 0
 
 
 def is_transformed(x: Tensor) -> bool:
@@ -80,17 +96,9 @@ def is_transformed(x: Tensor) -> bool:
         or torch.jit.is_tracing()
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
-        or (not torch.compiler.is_compiling() and torch._C._len_torch_dispatch_stack() > 0)
     )
 
 
 def _values(mask: Tensor) -> np.ndarray:
     """NumPy compares and counts several times faster than torch does, but has no bfloat16."""
-    return (mask.float() if mask.dtype in (torch.bfloat16, torch.float16) else mask).numpy(force=True)
-
-
-@functools.lru_cache(maxsize=8)
-def _mask_of(places: bytes, queries: int, keys: int) -> SpatialMask:
-    """Remembered by content. A tensor's identity or version would miss writes through `.data` or NumPy."""
-    rows, columns = np.divmod(np.frombuffer(places, np.intp), keys)
-    return SpatialMask.from_edge_index(torch.from_numpy(np.stack([columns, rows])), keys, queries)
+    return (mask.float() if mask.dtype in (torch.bfloat16, torch.float16) else mask).numpy(force=mask.requires_grad)
