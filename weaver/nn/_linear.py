@@ -31,7 +31,7 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
         and x.is_cpu
         and x.dtype == torch.float32
         and x.is_contiguous()
-        and torch.backends.mkldnn.enabled
+        and bool(torch.backends.mkldnn.enabled)
         and not torch.is_autocast_enabled("cpu")
     )
 

@@ -79,7 +79,7 @@ def holds_bias(mask: Tensor | None) -> bool:
     if mask is None or not mask.is_floating_point() or not is_readable(mask):
         return False
     values = _values(mask)
-    return np.count_nonzero(values > _BLOCKS) > np.count_nonzero(values == 0)
+    return bool(np.count_nonzero(values > _BLOCKS) > np.count_nonzero(values == 0))
 
 
 def is_readable(mask: Tensor) -> bool:

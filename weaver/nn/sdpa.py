@@ -27,7 +27,7 @@ def scaled_dot_product_attention(
 
     `attn_mask` may also be a `SpatialMask`. Any other call goes to torch's own unless a kernel is known to be faster.
     """
-    if type(attn_mask) is SpatialMask:
+    if isinstance(attn_mask, SpatialMask):
         return _attend(query, key, value, Pairs(attn_mask, causal=is_causal), dropout_p, scale, enable_gqa)
     if (
         query.numel() >= LEAST_NUMBERS
