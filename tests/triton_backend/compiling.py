@@ -1,4 +1,4 @@
-"""Recording the backend's launches on meta tensors, and compiling them as Triton would on a GPU."""
+"""Scheduling calls on meta tensors, compiling their kernels without a GPU, and reading the machine code."""
 
 import re
 import subprocess
@@ -8,17 +8,15 @@ from unittest import mock
 
 import torch
 import triton
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource, make_backend
-from triton.runtime.jit import create_function_from_signature
 
-from weaver import SpatialMask
-from weaver_kernels.backends import triton as backend
-from weaver_kernels.backends.interface import Attention, Gradients, Outputs, Scores
-from weaver_kernels.backends.triton import launch, tiles
+from weaver_kernels.backends.interface import Call, Tensors
+from weaver_kernels.backends.triton import attention, configure, drivers, scores
+from weaver_kernels.backends.triton.launch import Kernel
+from weaver_kernels.backends.triton.schedule import Schedule
+from weaver_kernels.mask_index import index_length, words_for
 
-SHARED_BYTES = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024}
-DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16, "tf32": torch.float32, "ieee": torch.float32}
+SHARED_BYTES = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024, 100: 227 * 1024}
+DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16, "tf32": torch.float32, "float32": torch.float32}
 
 
 class Case(NamedTuple):
@@ -31,78 +29,105 @@ class Case(NamedTuple):
     score: str = "softmax"
     pairs: str = "all"
     nodes: int = 207
+    extras: str = ""  # any of bias, present, causal, dropout and weights, joined by +
     batch: int = 2
     heads: int = 4
 
     def __str__(self):
-        return "-".join(map(str, self[:7]))
+        return "-".join(map(str, self[:8])).rstrip("-")
 
 
-def launches(case, capability=90):
-    recorded = []
+def _layout(*shape, dtype=torch.float32):
+    strides = torch.empty(shape, device="meta").stride()
+    strides = [stride if size > 1 else 0 for size, stride in zip(shape, strides, strict=True)]
+    return torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+
+
+def call_of(case):
+    b, n, h, dtype = case.batch, case.nodes, case.heads if case.width else 1, DTYPES[case.precision]
+    q = _layout(b, 1, n, h, case.depth, dtype=dtype)
+    edges = {"all": None, "bits": n * n // 2, "edges": 10 * n}[case.pairs]
+    if case.width:
+        op, score = "kronecker_attention" if case.steps else "masked_attention", case.score
+        v = out = _layout(b, 1, case.steps or 1, n, h, case.width, dtype=dtype)
+    else:
+        op, score, v, out = "tanimoto_scores", "tanimoto", None, _layout(b, 1, 1, n, 1, n, dtype=dtype)
+    q_t = _layout(b, 1, case.steps, h, case.depth, dtype=dtype) if case.steps else None
+    pairs = (n, n) if edges is None else (1, edges)
+    bias = _layout(1, 1, h, *pairs) if "bias" in case.extras else None
+    weights = _layout(b, 1, h, *pairs) if "weights" in case.extras else None
+    layouts = Tensors(
+        **dict.fromkeys(("q", "k", "d_q", "d_k"), q),
+        **dict.fromkeys(("v", "d_v"), v),
+        **dict.fromkeys(("out", "d_out"), out),
+        **dict.fromkeys(("q_t", "k_t", "d_q_t", "d_k_t"), q_t),
+        **dict.fromkeys(("bias", "d_bias"), bias),
+        **dict.fromkeys(("weights", "d_weights"), weights),
+        present=_layout(b, 1, n, dtype=torch.bool) if "present" in case.extras else None,
+        seed=_layout(1, dtype=torch.int64) if "dropout" in case.extras else None,
+        mask_index=edges and _layout(index_length((n, n), edges), dtype=torch.int32),
+        mask_bits=_layout(2 * n * words_for(n), dtype=torch.int32) if case.pairs == "bits" else None,
+        log_sum_exp=_layout(b, 1, h, n) if score == "softmax" else None,
+    )
+    dropout = 0.1 if "dropout" in case.extras else 0.0
+    return Call(
+        op, score, 0.25, 1.0, 1e-6, "causal" in case.extras, dropout, edges, True, torch.device("cuda", 0), layouts
+    )
+
+
+def configuration_of(case, architecture=90):
     matmul = torch.backends.cuda.matmul
     before, matmul.fp32_precision = matmul.fp32_precision, "tf32" if case.precision == "tf32" else "ieee"
     try:
-        with (
-            mock.patch.object(launch, "run", recorded.append),
-            mock.patch.object(launch, "is_hopper", lambda device: capability == 90),
-            tiles.override(tiled_from_density=0.0 if case.pairs == "bits" else 2.0),
-        ):
-            (_call_attention if case.width else _call_scores)(case)
+        with mock.patch.object(drivers.Gpu, "architecture", lambda self, device: architecture):
+            return configure(call_of(case))
     finally:
         matmul.fp32_precision = before
-    return recorded
 
 
-def _empty(*shape, dtype=torch.float32):
-    return torch.empty(shape, dtype=dtype, device="meta")
+def schedules(case, architecture=90, configuration=None):
+    """Of the forward and the backward pass."""
+    op, call = attention if case.width else scores, call_of(case)
+    both = [Schedule(call, configuration or configuration_of(case, architecture)) for _ in range(2)]
+    op.forward(both[0])
+    op.backward(both[1])
+    return both
 
 
-def _call_attention(case):
-    b, n, h, dtype = case.batch, case.nodes, case.heads, DTYPES[case.precision]
-    q, v = _empty(b, 1, n, h, case.depth, dtype=dtype), _empty(b, 1, case.steps or 1, n, h, case.width, dtype=dtype)
-    temporal = _empty(b, h, case.steps, case.steps)
-    mask = None
-    if case.pairs != "all":
-        reach = n // 32 + 1 if case.pairs == "bits" else 1
-        mask = SpatialMask.from_neighbors((torch.arange(n)[:, None] + torch.arange(reach)) % n)
-    call = Attention(q, q, v, temporal if case.steps else None, mask, case.score, 0.25, 1e-6)
-    outputs = Outputs(v, _empty(b, 1, h, n))
-    backend.attention_forward(call, outputs)
-    backend.attention_backward(call, outputs, v, Gradients(q, q, v, temporal))
+def kernels(case, architecture=90, configuration=None):
+    both = schedules(case, architecture, configuration)
+    return [Kernel.of(launch, tuple(schedule.pointers)) for schedule in both for launch in schedule.launches]
 
 
-def _call_scores(case):
-    sizes, dtype = (case.batch, case.heads, case.nodes), DTYPES[case.precision]
-    q, matrix = _empty(*sizes, case.depth, dtype=dtype), _empty(*sizes, case.nodes, dtype=dtype)
-    backend.scores_forward(Scores(q, q, 1e-6), matrix)
-    backend.scores_backward(Scores(q, q, 1e-6), matrix, q, q)
+class Usage(NamedTuple):
+    registers: int  # of each thread
+    stack: int  # the bytes that spilled registers take
+    spills_in_loops: int  # instructions that move them, in loops that use tensor cores
+    shared: int
 
 
-def _bind(described, capability):
-    """Triton's own binder, so that arguments are specialised exactly as in a real launch."""
-    compiler = make_backend(GPUTarget("cuda", capability, 32))
-    bind = create_function_from_signature(described.kernel.signature, described.kernel.params, compiler)
-    options = {"num_warps": described.tiles.warps, "num_stages": described.tiles.stages}
-    return compiler, *bind(**described.arguments, **options)
-
-
-def compilation_key(described):
-    _, _, specialisation, options = _bind(described, 90)
-    return described.kernel.__name__, tuple(specialisation), str(options)
-
-
-def compile_for(described, capability):
-    compiler, bound, specialisation, given = _bind(described, capability)
-    options, *source = described.kernel._pack_args(compiler, given, bound, specialisation, given)
-    return triton.compile(ASTSource(described.kernel, *source), target=compiler.target, options=options.__dict__)
-
-
-def registers_and_stack(compiled):
-    """For each thread. The stack, in bytes, is where spilled registers go."""
+def _dump(compiled, option):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(compiled.asm["cubin"])
         file.flush()
-        command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
-        usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    return tuple(map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups()))
+        command = [triton.knobs.nvidia.cuobjdump.path, option, file.name]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def main_loops(compiled):
+    """The instructions of each loop that multiplies on tensor cores and holds no other such loop."""
+    found = re.findall(r"/\*([0-9a-f]{4,})\*/\s+(.*?);", _dump(compiled, "-sass"))
+    code = {int(address, 16): text for address, text in found}
+    last_exit = max(address for address, text in code.items() if "EXIT" in text)  # slow paths stand after it
+    jumps = [(re.search(r"\bBRA\b.*0x([0-9a-f]+)", text), address) for address, text in code.items()]
+    spans = [(int(jump[1], 16), address) for jump, address in jumps if jump and int(jump[1], 16) < address < last_exit]
+    loops = {(first, last): [code[at] for at in code if first <= at <= last] for first, last in spans}
+    loops = {span: body for span, body in loops.items() if any("MMA" in text for text in body)}
+    return [body for (first, last), body in loops.items() if not any(first < a and b < last for a, b in loops)]
+
+
+def usage(compiled):
+    registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", _dump(compiled, "--dump-resource-usage")).groups())
+    loops = main_loops(compiled) if stack else []
+    spills = sum(bool(re.search(r"\b(LDL|STL)\b", text)) for body in loops for text in body)
+    return Usage(registers, stack, spills, compiled.metadata.shared)

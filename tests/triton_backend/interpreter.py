@@ -1,7 +1,8 @@
 """Triton's interpreter, made to round as a GPU does.
 
 Left alone, it multiplies with NumPy's BLAS, whose order of summation depends on an element's place in the tile, so a
-dot product comes out differently in each pass. It also ignores TF32 and gets bfloat16 wrong.
+dot product comes out differently in each pass. It also ignores TF32, rounds sums that tensor cores truncate, and gets
+bfloat16 wrong.
 """
 
 import contextlib
@@ -13,8 +14,11 @@ import torch
 import triton.language as tl
 from triton.runtime import interpreter
 
+from weaver_kernels.backends.triton import tiles
+
 _cast = interpreter.InterpreterBuilder.cast_impl
 _call = interpreter.InterpretedFunction.__call__
+_called = set()
 
 
 def _widened(operand, precision):
@@ -25,13 +29,20 @@ def _widened(operand, precision):
     return operand.data.astype(np.float64)
 
 
+def _truncated(x):
+    """float64 to float32, towards zero."""
+    return (x.view(np.int64) & -(2**29)).view(np.float64).astype(np.float32)
+
+
 def _dot(builder, a, b, total, precision, _):
     left, right = _widened(a, precision.name), _widened(b, precision.name)
     result = total.data
-    # Without tensor cores each element is one chain of fused multiply-adds; with them, one rounding for 16 terms.
-    terms = 1 if precision.name == "IEEE" else 16
+    # Without tensor cores each element is one chain of fused multiply-adds. They take 32 bytes of terms at a time.
+    plain = precision.name == "IEEE" and a.dtype.scalar == tl.float32
+    terms = 1 if plain else 256 // a.dtype.scalar.primitive_bitwidth
     for k in range(0, len(right), terms):
-        result = (result + left[:, k : k + terms] @ right[k : k + terms]).astype(np.float32)
+        exact = result + left[:, k : k + terms] @ right[k : k + terms]
+        result = exact.astype(np.float32) if plain else _truncated(exact)
     return interpreter.TensorHandle(result, tl.float32)
 
 
@@ -43,15 +54,25 @@ def _cast_to_nearest(builder, source, target):
 
 def _call_without_patching(function, *args, **kwargs):
     """Every call of a device function patches `triton.language`, which the kernel's launch has already done."""
-    if function.fn.__module__.startswith("triton."):  # these use `triton.language.core`
+    if function.fn.__module__.startswith("triton.") and function not in _called:  # these use `triton.language.core`
+        _called.add(function)
         return _call(function, *args, **kwargs)
     return function.rewrite()(*args, **kwargs)
 
 
+def _fewer_steps(work, chosen):
+    """A step takes the interpreter as long whatever its size, and the gathered family's are tiny."""
+    return chosen._replace(own=16, other=128) if work.family == "gathered" else chosen
+
+
 @contextlib.contextmanager
-def gpu_like_interpreter():
+def gpu_like_interpreter(real_tiles=False):
     builder = interpreter.interpreter_builder
-    with pytest.MonkeyPatch.context() as patch, np.errstate(all="ignore"):  # padded rows may overflow, unseen
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        np.errstate(all="ignore"),  # padded rows may overflow, unseen
+        tiles.override(None if real_tiles else _fewer_steps),
+    ):
         patch.setattr(interpreter.InterpreterBuilder, "create_dot", _dot)
         patch.setattr(interpreter.InterpreterBuilder, "cast_impl", _cast_to_nearest)
         # The rest is for speed. The overflow checks would be computed and then ignored.

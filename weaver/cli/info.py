@@ -40,9 +40,9 @@ def run(args: argparse.Namespace) -> None:
 
 def device_type_of(backend: str) -> str:
     """Where a kernel backend expects its tensors."""
-    from weaver_kernels.backends import triton
+    from weaver_kernels.backends.triton import drivers
 
-    return "cpu" if backend == "cpu" or (backend == "triton" and triton.interpreted()) else "cuda"
+    return "cpu" if backend == "cpu" or (backend == "triton" and drivers.interpreted()) else "cuda"
 
 
 def _print_row(name: str, status: str, text: str) -> None:

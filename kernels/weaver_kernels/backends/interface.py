@@ -111,6 +111,3 @@ class KernelBackend(Protocol):
         except in `log_sum_exp`, but B, S, M and N may be smaller (to no less than 33 nodes), and it has another mask,
         with bits if the larger call's has them.
         """
-
-
-Attention = Gradients = Need = Outputs = Scores = Any  # until both GPU backends take a `Call`

@@ -1,128 +1,113 @@
-"""Describing tensors and grids to the kernels, and starting them.
+"""Compiling a schedule's kernels, and starting them.
 
-Triton compiles a kernel anew whenever an integer in a tuple turns 1 or a multiple of 16, or stops being one, and
-strides do that as N changes. So sizes and strides travel multiplied by 16, and what is known of their alignment
-travels apart, in a `Layout`.
+Triton's usual launch inspects every argument on every call, and compiles anew when a number turns 1 or a multiple of
+16. Here the signature is written out once, and a pass calls the compiled kernels as `JITFunction.run` ends by doing.
 """
 
-import functools
-import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import is_dataclass
 from typing import Any, NamedTuple
 
 import torch
+import triton
 import triton.language as tl
-from torch import Tensor
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
 
-from weaver_kernels.backends.triton import interpreted
-from weaver_kernels.backends.triton.tiles import Split, Tiles
+from weaver_kernels.backends.interface import Call, Tensors
+from weaver_kernels.backends.triton import drivers
+from weaver_kernels.backends.triton.configuration import Configuration
+from weaver_kernels.backends.triton.kernels.arguments import Pairs, Rows
+from weaver_kernels.backends.triton.schedule import Launch, Pointer, Schedule
 
-LONGEST_GRID = 2**30
-_VECTOR_BYTES = 16
+_POINTER_TYPES = {
+    torch.float32: "*fp32",
+    torch.bfloat16: "*bf16",
+    torch.float16: "*fp16",
+    torch.int64: "*i64",
+    torch.int32: "*i32",
+    torch.uint8: "*u8",
+}
+_WARP_SIZE = 32
 
-
-@dataclass(frozen=True, eq=False)
-class Layout:
-    """What a kernel knows of a tensor when it is compiled. A row holds one node's columns: every step's head."""
-
-    columns: int
-    run: int  # columns that lie side by side in memory
-    unit: int  # divides every stride and the run, and so sets the width of loads
-    chunks: int
-    parts: int
-    part: int
-
-
-class Rows(NamedTuple):
-    """A tensor (B,S,P,N,H,D), with its strides counted in sixteenths of the layout's unit."""
-
-    start: Tensor
-    batch: int
-    slice: int
-    step: int
-    node: int
-    head: int
-    layout: Any  # a constexpr `Layout`
+Path = tuple[int, ...]  # to an argument, and on into its tuples
 
 
-class Extent(NamedTuple):
-    """What a program needs to find its place. Each field is multiplied by 16."""
+class Kernel(NamedTuple):
+    """All that decides a compiled kernel."""
 
-    first_program: int
-    slices: int
-    heads: int
-    own_count: int
-    other_count: int
+    function: Any
+    warps: int
+    stages: int
+    pointers: tuple[Pointer, ...]
+    types: tuple[Any, ...]  # of the arguments after `memory`
+    constants: tuple[tuple[Path, Any], ...]
+    divisors: tuple[tuple[Path, int], ...]
 
+    @classmethod
+    def of(cls, launch: Launch, pointers: tuple[Pointer, ...]) -> "Kernel":
+        constants: list[tuple[Path, Any]] = []
+        divisors: list[tuple[Path, int]] = [((0, slot), pointer.alignment) for slot, pointer in enumerate(pointers)]
 
-@dataclass(frozen=True, eq=False)
-class Plan:
-    """The compile-time settings of a launch."""
+        def type_of(value: Any, path: Path, parent: Any) -> Any:
+            if isinstance(value, tuple):
+                types = [type_of(field, (*path, index), value) for index, field in enumerate(value)]
+                return value._make(types) if hasattr(value, "_make") else tuple(types)
+            if isinstance(value, float):
+                return "fp32"
+            if isinstance(value, int):
+                if isinstance(parent, Rows):
+                    divisors.append((path, parent.layout.unit))
+                return "i64" if isinstance(parent, Rows | Pairs) else "i32"
+            constants.append((path, value if value is None or is_dataclass(value) else tl.constexpr(value).value))
+            return "constexpr"
 
-    own: int
-    other: int
-    precision: str
-    chunks: int = 1
-    score: str = "tanimoto"
-    pairs: str = "all"  # which pairs are allowed: "all", or those in "bits" or in "edges"
-    by_key: bool = False  # programs own keys and visit queries
-    exact_weights: bool = False  # see `blocks.accumulate_derivatives`
+        types = tuple(type_of(value, (index,), None) for index, value in enumerate(launch.arguments, 1))
+        return cls(launch.function, launch.warps, launch.stages, pointers, types, tuple(constants), tuple(divisors))
 
-
-class Launch(NamedTuple):
-    kernel: Any
-    programs: int
-    arguments: dict[str, Any]
-    tiles: Tiles
-
-
-@functools.cache
-def constant(kind: type, *fields: Any, **named: Any) -> Any:
-    """One constexpr for each value, which makes Triton's look-up of the compiled kernel cheap."""
-    value = kind(*fields, **named)
-    return value if interpreted() else tl.constexpr(value)  # the interpreter does not look inside a constexpr
-
-
-def rows(x: Tensor, split: Split, *, across_steps: bool = True) -> Rows:
-    """x is (B,S,P,N,H,D), or (B,S,N,H,D) for one step. Unless `across_steps`, a row holds a single step."""
-    shape, strides = x.shape, [stride if size > 1 else 0 for size, stride in zip(x.shape, x.stride(), strict=True)]
-    if len(shape) == 5:
-        strides.insert(2, 0)
-    columns = run = shape[-1]
-    if across_steps and len(shape) == 6:
-        columns *= shape[2]
-        if strides[2] == run:
-            run, strides[2] = columns, 0
-    unit = math.gcd(_VECTOR_BYTES // x.element_size(), run, *strides[:5])
-    batch, slice_, step, node, head = (stride // unit * 16 for stride in strides[:5])
-    return Rows(x, batch, slice_, step, node, head, constant(Layout, columns, run, unit, *split))
+    def compile(self, architecture: int) -> Any:
+        memory = tuple(_POINTER_TYPES[pointer.dtype] for pointer in self.pointers)
+        signature = dict(zip(self.function.arg_names, (memory, *self.types), strict=True))
+        attributes = {path: [["tt.divisibility", divisor]] for path, divisor in self.divisors}
+        source = ASTSource(self.function, signature, dict(self.constants), attributes)
+        options = {"num_warps": self.warps, "num_stages": self.stages}
+        return triton.compile(source, target=GPUTarget("cuda", architecture, _WARP_SIZE), options=options)
 
 
-def precision(dtype: torch.dtype) -> str:
-    if dtype == torch.float32:
-        return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "ieee"
-    return "float16" if dtype == torch.float16 else "bfloat16"
+class Pass:
+    """A forward or backward pass. Its first run works out the launches; every run is one allocation and those."""
 
+    def __init__(self, write: Callable[[Schedule], None], call: Call, configuration: Configuration) -> None:
+        self._write, self._call, self._configuration = write, call, configuration
+        self._driver = drivers.active()
+        self._current_device, self._current_stream = self._driver.queries()
+        self._device, self._index = call.device, call.device.index
+        self._launches: list[tuple[Callable[..., None], int, Any, Any, tuple[Any, ...]]] = []
 
-@functools.cache
-def is_hopper(device: torch.device) -> bool:
-    """The interpreter takes Hopper's tiles."""
-    return device.type == "cpu" or torch.cuda.get_device_capability(device)[0] == 9
+    def __call__(self, tensors: Tensors) -> None:
+        if self._current_device() != self._index:
+            with torch.cuda.device(self._index):
+                self._run(tensors)
+        else:
+            self._run(tensors)
 
+    def _run(self, tensors: Tensors) -> None:
+        if not self._launches:
+            self._load()
+        held: Any = tensors
+        if self._scratch_bytes:
+            held = (*tensors, torch.empty(self._scratch_bytes, dtype=torch.uint8, device=self._device))
+        memory = tuple([held[source].data_ptr() + offset for source, offset in self._addresses])
+        stream = self._current_stream(self._index)
+        for run, programs, function, metadata, arguments in self._launches:
+            run(programs, 1, 1, stream, function, metadata, None, None, None, memory, *arguments)
 
-def start(kernel: Any, tiles: Tiles, own: Tensor, other_count: int, per_slice: int, /, **arguments: Any) -> None:
-    """Run `per_slice` programs for each batch, slice and head of `own` (B,S,N,H,D), on its device's current stream."""
-    batch, slices, own_count, heads, _ = own.shape
-    programs = batch * slices * heads * per_slice
-    with torch.cuda.device(own.get_device()):  # does nothing for -1, the CPU
-        for first in range(0, programs, LONGEST_GRID):
-            extent = Extent(16 * first, 16 * slices, 16 * heads, 16 * own_count, 16 * other_count)
-            run(Launch(kernel, min(programs - first, LONGEST_GRID), {"extent": extent, **arguments}, tiles))
-
-
-def run(launch: Launch) -> None:
-    launch.kernel[(launch.programs,)](**launch.arguments, num_warps=launch.tiles.warps, num_stages=launch.tiles.stages)
-
-
-def blocks(count: int, size: int) -> int:
-    return -(-count // size)
+    def _load(self) -> None:
+        schedule = Schedule(self._call, self._configuration)
+        self._write(schedule)
+        self._addresses, self._scratch_bytes = schedule.addresses, schedule.scratch_bytes
+        launches = []
+        for launch in schedule.launches:
+            loaded = self._driver.load(Kernel.of(launch, tuple(schedule.pointers)), self._device)
+            launches.append((loaded.run, launch.programs, loaded.function, loaded.packed_metadata, launch.arguments))
+        self._launches = launches  # last, so that no other thread finds the pass half loaded

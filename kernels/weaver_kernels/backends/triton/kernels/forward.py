@@ -4,59 +4,71 @@
 import triton
 import triton.language as tl
 
-from weaver_kernels.backends.triton.kernels import blocks, pairs, rules
-
-_LOWEST = tl.constexpr(-3.0e38)  # finite, so that a tile with no allowed pair gives no inf - inf
+from weaver_kernels.backends.triton.kernels import blocks, dropout, pairs, products, rules
 
 
 @triton.jit
-def store_norm_terms(extent, x, terms, eps, plan: tl.constexpr):
-    """terms is (B,S,H,N)."""
-    count, _ = blocks.counts(extent)
-    place, nodes, present = blocks.own_tile(extent, plan)
-    found = rules.norm_terms(blocks.load_rows(x, place, nodes, present), eps, plan)
-    tl.store(terms + place.problem * count + nodes, found, present)
-
-
-@triton.jit(do_not_specialize=pairs.MASK_ARGUMENTS)
-def attend(extent, q, k, v, out, log_sum_exp, key_terms, mask_offsets, mask_entries, settings, plan: tl.constexpr):
-    logit_scale, eps = settings
-    query_count, key_count = blocks.counts(extent)
-    place, queries, present = blocks.own_tile(extent, plan)
-    q_rows = blocks.load_rows(q, place, queries, present)
-    total = blocks.zero_rows(v, plan.own)
+def attend(memory, extent, queries, keys, pairing, plan: tl.constexpr):
+    place = blocks.locate(memory, extent, blocks.tile_count(extent.queries, plan.own), extent.chunks)
+    tile = pairs.own_tile(place, extent, pairing, plan)
+    q = products.load(queries.rows, place, extent.queries, tile.nodes, tile.exists)
+    total = blocks.zero_rows(queries.value_rows, plan.own)
     if plan.score == "softmax":
-        peak = tl.full((plan.own,), _LOWEST, tl.float32)
+        peak = tl.full((plan.own,), rules.LOWEST, tl.float32)
         mass = tl.full((plan.own,), 0.0, tl.float32)
     elif plan.score != "dot":
-        query_terms = rules.norm_terms(q_rows, eps, plan)
+        query_terms = rules.norm_terms(products.as_block(queries.rows, q), pairing.eps, plan.score)
 
-    count, cursor = pairs.begin(extent, place, queries, present, mask_offsets, mask_entries, plan)
-    for done in range(0, count, plan.other):
-        keys, key_present, allowed = pairs.step(cursor, done, count, plan)
-        k_rows, values = blocks.load_rows(k, place, keys, key_present), blocks.load_rows(v, place, keys, key_present)
-        dots = blocks.inner_products(q_rows, k_rows, plan)
+    first, end, cursor = pairs.begin(place, extent, queries, tile, plan, False)
+    for done in range(first, end, plan.other):
+        visit = pairs.step(place, queries, pairing, tile, cursor, done, end, plan)
+        k = products.load(keys.rows, place, extent.keys, visit.nodes, visit.present)
+        values = products.load(keys.value_rows, place, extent.keys, visit.nodes, visit.present)
+        bias = pairs.load(pairing.bias, place, tile, visit, plan)
+        dots = products.dots(keys.rows, q, k, plan)
         if plan.score == "softmax":
-            logits = rules.logits(dots, allowed, logit_scale)
+            logits = rules.logits(dots, bias, visit.allowed, pairing)
             new_peak = tl.maximum(peak, tl.max(logits, 1))
-            decay = tl.exp2(peak - new_peak)
-            scores = tl.exp2(logits - new_peak[:, None])
+            decay = rules.exp(peak - new_peak, pairing)
+            scores = rules.exp(logits - new_peak[:, None], pairing)
             peak, mass = new_peak, mass * decay + tl.sum(scores, 1)
+            scores = dropout.drop(scores, place, extent, pairing, tile.nodes, visit.nodes, plan)
             total = blocks.scale_rows(total, decay)
         else:
             if plan.score == "dot":
-                scores = dots * logit_scale
+                scores = dots * pairing.logit_scale
             else:
-                terms = tl.load(key_terms + place.problem * key_count + keys, key_present, 0.0)
-                scores, _d_dot, _d_norm = rules.normed_score(dots, query_terms, terms, plan)
-            if plan.pairs != "all":  # padding needs no mask: a key of zeros scores 0
-                scores = tl.where(allowed, scores, 0.0)
-        total = blocks.accumulate(total, scores, values, plan)
+                terms = tl.load(blocks.per_node(keys.terms, place, extent.keys, visit.nodes), visit.present, 0.0)
+                scores, _factors = rules.normed_scores(dots, query_terms, terms, plan.score)
+            if pairing.bias is not None:
+                scores += bias
+            scores = pairs.restrict(scores, visit, pairing, plan)
+        total = products.add_weighted(keys.value_rows, total, scores, values, plan)
 
     if plan.score == "softmax":
         mass = rules.nonzero(mass)
-        total = blocks.scale_rows(total, 1.0 / mass)
-        tl.store(
-            log_sum_exp + place.problem * query_count + queries, peak + tl.log2(mass), present & (place.chunk == 0)
+        total = blocks.scale_rows(total, pairing.gain / mass)
+        log_sum_exp = blocks.per_node(pairing.log_sum_exp, place, extent.queries, tile.nodes)
+        tl.store(log_sum_exp, peak + rules.log(mass, pairing), tile.exists & (place.chunk == 0))
+    else:
+        total = blocks.scale_all(total, pairing.gain)
+    blocks.store_rows(queries.value_rows, place, tile.nodes, tile.exists, total)
+    if pairing.weights is not None:  # noqa: SIM102, since only this condition is known when compiling
+        if place.chunk == 0:
+            _store_weights(place, extent, queries, keys, pairing, tile, q, peak, pairing.gain / mass, plan)
+
+
+@triton.jit
+def _store_weights(place, extent, queries, keys, pairing, tile, q, peak, factors, plan: tl.constexpr):
+    """A second visit, since a weight is known only once its whole row has been seen."""
+    first, end, cursor = pairs.begin(place, extent, queries, tile, plan, True)
+    for done in range(first, end, plan.other):
+        visit = pairs.step(place, queries, pairing, tile, cursor, done, end, plan)
+        dots = products.dots(
+            keys.rows, q, products.load(keys.rows, place, extent.keys, visit.nodes, visit.present), plan
         )
-    blocks.store_rows(out, place, queries, present, total)
+        logits = rules.logits(dots, pairs.load(pairing.bias, place, tile, visit, plan), visit.allowed, pairing)
+        weights = rules.exp(logits - peak[:, None], pairing) * factors[:, None]
+        weights = dropout.drop(weights, place, extent, pairing, tile.nodes, visit.nodes, plan)
+        pointers, inside = pairs.pointers(pairing.weights, place, tile, visit, plan)
+        tl.store(pointers, pairs.for_storing(weights, visit, plan), inside)

@@ -1,15 +1,17 @@
 # mypy: disable-error-code="no-untyped-def"
 """The score rules and their derivatives, as in csrc/common/score_rules.h.
 
-A signed score is a symmetric function of dot = q.k and of one term per vector. With g = dL/dscore, on either side:
-dL/dx = sum over the other side's y of g * (d_dot * y + 2 * d_norm * x).
+A Tanimoto or cosine score is a symmetric function of dot = q.k and of one term per vector. So on either side,
+dL/dx = sum over the other side's y of (d_dots * y + pulls * pull_factor(x's term) * x).
 """
 
 import triton
 import triton.language as tl
 
-from weaver_kernels.backends.triton import interpreted
+from weaver_kernels.backends.triton.drivers import interpreted
+from weaver_kernels.backends.triton.kernels import blocks
 
+LOWEST = tl.constexpr(-3.4028234663852886e38)  # a peak that is finite, so that a row with no pair gives no inf - inf
 _COMPILED = tl.constexpr(not interpreted())
 _LOG2_E = tl.constexpr(1.4426950408889634)
 
@@ -24,38 +26,75 @@ def _reciprocal(x):
 
 
 @triton.jit
-def norm_terms(block, eps, plan: tl.constexpr):
+def norm_terms(block, eps, score: tl.constexpr):
     """Each row's term."""
-    squares = block[0].to(tl.float32) * block[0].to(tl.float32)
+    wide = blocks.widen(block)
+    squares = wide[0] * wide[0]
     for part in tl.static_range(1, len(block)):
-        squares += block[part].to(tl.float32) * block[part].to(tl.float32)
+        squares += wide[part] * wide[part]
     norms = tl.sum(squares, 1)
-    return tl.rsqrt(norms + eps) if plan.score == "cosine" else norms + 0.5 * eps
+    return tl.rsqrt(norms + eps) if score == "cosine" else norms + 0.5 * eps
 
 
 @triton.jit
-def normed_score(dots, own_terms, other_terms, plan: tl.constexpr):
-    """The Tanimoto or cosine score, and its derivatives by the dot product and by the own row's squared norm."""
-    own = own_terms[:, None]
-    if plan.score == "tanimoto":
-        inverse = _reciprocal(own + other_terms[None, :] - dots)
-        scores = dots * inverse
-        d_norm = -scores * inverse
-        d_dot = inverse - d_norm
+def normed_scores(dots, own_terms, other_terms, score: tl.constexpr):
+    """The Tanimoto or cosine scores, and the factors that made them out of the dots."""
+    if score == "tanimoto":
+        factors = _reciprocal(own_terms[:, None] + other_terms[None, :] - dots)
     else:
-        d_dot = own * other_terms[None, :]
-        scores = dots * d_dot
-        d_norm = scores * (-0.5 * own * own)
-    return scores, d_dot, d_norm
+        factors = own_terms[:, None] * other_terms[None, :]
+    return dots * factors, factors
 
 
 @triton.jit
-def logits(dots, allowed, logit_scale):
-    """In base 2, as is the log-sum-exp."""
-    return tl.where(allowed, dots * (logit_scale * _LOG2_E), float("-inf"))
+def normed_derivatives(d_scores, scores, factors, score: tl.constexpr):
+    """d_dots and pulls."""
+    d_dots = d_scores * factors
+    if score == "tanimoto":
+        pulls = d_dots * scores
+        d_dots += pulls
+    else:
+        pulls = d_scores * scores
+    return d_dots, pulls
+
+
+@triton.jit
+def add_pulls(d_rows, summed_pulls, terms, rows, score: tl.constexpr):
+    """The part of a gradient that comes through the norms."""
+    return blocks.add_scaled_rows(d_rows, summed_pulls * (-2.0 if score == "tanimoto" else -terms * terms), rows)
+
+
+@triton.jit
+def logits(dots, bias, allowed, pairing):
+    """In base 2, as is the log-sum-exp; but with a bias in base e, since a bias may be too large to scale."""
+    scale = pairing.logit_scale
+    found = dots * (scale * _LOG2_E) if pairing.bias is None else tl.fma(dots, scale, bias)
+    return tl.where(allowed, found, float("-inf"))
+
+
+@triton.jit
+def exp(x, pairing):
+    return tl.exp2(x if pairing.bias is None else x * _LOG2_E)
+
+
+@triton.jit
+def log(x, pairing):
+    return tl.log2(x) if pairing.bias is None else tl.log(x)
 
 
 @triton.jit
 def nonzero(mass):
     """A divisor for rows that may have no allowed pair."""
     return tl.where(mass == 0, 1.0, mass)
+
+
+@triton.jit
+def tile_softmax(logits, pairing):
+    """Of rows that lie whole in one tile."""
+    scores = exp(logits - tl.maximum(tl.max(logits, 1), LOWEST)[:, None], pairing)
+    return scores * (1.0 / nonzero(tl.sum(scores, 1)))[:, None]
+
+
+@triton.jit
+def tile_softmax_derivatives(d_scores, scores):
+    return scores * (d_scores - tl.sum(scores * d_scores, 1)[:, None])

@@ -1,63 +1,57 @@
 # mypy: disable-error-code="no-untyped-def"
-"""The tiled family's score stage, written out, and its gradients. `matrix` is (B,S,M,N)."""
+"""Tanimoto scores, written out, and their gradients. `pairing.weights` holds the scores or their gradient."""
 
 import triton
 import triton.language as tl
 
-from weaver_kernels.backends.triton.kernels import blocks, rules
+from weaver_kernels.backends.triton.kernels import blocks, pairs, products, rules
 
 
 @triton.jit
-def score(extent, q, k, matrix, eps, plan: tl.constexpr):
-    query_count, key_count = blocks.counts(extent)
-    key_tiles = (key_count - 1) // plan.other + 1
-    place = blocks.locate(extent, ((query_count - 1) // plan.own + 1) * key_tiles, 1)
-    queries = place.tile // key_tiles * plan.own + tl.arange(0, plan.own)
-    keys = place.tile % key_tiles * plan.other + tl.arange(0, plan.other)
-    query_present, key_present = queries < query_count, keys < key_count
-    q_rows, k_rows = blocks.load_rows(q, place, queries, query_present), blocks.load_rows(k, place, keys, key_present)
-    dots = blocks.inner_products(q_rows, k_rows, plan)
-    query_terms, key_terms = rules.norm_terms(q_rows, eps, plan), rules.norm_terms(k_rows, eps, plan)
-    scores, _d_dot, _d_norm = rules.normed_score(dots, query_terms, key_terms, plan)
-    pointers = blocks.row_starts(matrix, place, queries)[:, None] + keys[None, :]
-    tl.store(pointers, scores.to(matrix.start.dtype.element_ty), query_present[:, None] & key_present[None, :])
+def score(memory, extent, queries, keys, pairing, plan: tl.constexpr):
+    key_tiles = blocks.tile_count(extent.keys, plan.other)
+    spot = blocks.locate(memory, extent, blocks.tile_count(extent.queries, plan.own) * key_tiles, 1)
+    place = blocks.with_tile(spot, spot.tile // key_tiles)
+    tile = pairs.own_tile(place, extent, pairing, plan)
+    visit = pairs.step(place, queries, pairing, tile, (), spot.tile % key_tiles * plan.other, extent.keys, plan)
+    q = blocks.load_rows(queries.rows, place, tile.nodes, tile.exists)
+    k = blocks.load_rows(keys.rows, place, visit.nodes, visit.exists)
+    query_terms, key_terms = rules.norm_terms(q, pairing.eps, plan.score), rules.norm_terms(k, pairing.eps, plan.score)
+    scores, _factors = rules.normed_scores(products.inner_products(q, k, plan), query_terms, key_terms, plan.score)
+    pointers, inside = pairs.pointers(pairing.weights, place, tile, visit, plan)
+    tl.store(pointers, scores.to(pointers.dtype.element_ty), inside)
 
 
 @triton.jit
-def differentiate(extent, q, k, d_q, d_k, matrix, eps, plan: tl.constexpr):
-    """A slice's first programs own its queries, and the rest its keys."""
-    query_count, key_count = blocks.counts(extent)
-    query_tiles = (query_count - 1) // plan.own + 1
-    place = blocks.locate(extent, query_tiles + (key_count - 1) // plan.own + 1, 1)
+def differentiate_scores(memory, extent, queries, keys, pairing, by_query: tl.constexpr, by_key: tl.constexpr):
+    """A slice's first programs own its queries, and the rest its keys. A side that needs no gradient has none."""
+    query_tiles = 0 if queries.d_rows is None else blocks.tile_count(extent.queries, by_query.own)
+    key_tiles = 0 if keys.d_rows is None else blocks.tile_count(extent.keys, by_key.own)
+    place = blocks.locate(memory, extent, query_tiles + key_tiles, 1)
     if place.tile < query_tiles:
-        _differentiate_side(extent, place, place.tile, q, k, d_q, matrix, eps, plan, False)
-    else:
-        _differentiate_side(extent, place, place.tile - query_tiles, k, q, d_k, matrix, eps, plan, True)
+        if queries.d_rows is not None:
+            _side(place, extent, queries, keys, pairing, by_query)
+    elif keys.d_rows is not None:
+        _side(blocks.with_tile(place, place.tile - query_tiles), extent, keys, queries, pairing, by_key)
 
 
 @triton.jit
-def _differentiate_side(extent, place, tile, own, other, d_own, matrix, eps, plan: tl.constexpr, by_key: tl.constexpr):
-    own_count, other_count = blocks.counts(extent)
-    if by_key:
-        own_count, other_count = other_count, own_count
-    tl.assume(other_count > 0)  # see `pairs.begin`
-    nodes = tile * plan.own + tl.arange(0, plan.own)
-    present = nodes < own_count
-    own_rows = blocks.load_rows(own, place, nodes, present)
-    own_terms = rules.norm_terms(own_rows, eps, plan)
-    d_rows = blocks.zero_rows(own, plan.own)
-    d_norms = tl.full((plan.own,), 0.0, tl.float32)
-    for done in range(0, other_count, plan.other):
-        others = done + tl.arange(0, plan.other)
-        other_present = others < other_count
-        other_rows = blocks.load_rows(other, place, others, other_present)
-        if by_key:
-            pointers = blocks.row_starts(matrix, place, others)[None, :] + nodes[:, None]
-        else:
-            pointers = blocks.row_starts(matrix, place, nodes)[:, None] + others[None, :]
-        d_scores = tl.load(pointers, present[:, None] & other_present[None, :], 0.0).to(tl.float32)
-        dots = blocks.inner_products(own_rows, other_rows, plan)
-        _scores, d_dot, d_norm = rules.normed_score(dots, own_terms, rules.norm_terms(other_rows, eps, plan), plan)
-        d_norms += tl.sum(d_scores * d_norm, 1)
-        d_rows = blocks.accumulate_derivatives(d_rows, d_scores * d_dot, other_rows, plan)
-    blocks.store_rows(d_own, place, nodes, present, blocks.add_scaled_rows(d_rows, 2.0 * d_norms, own_rows))
+def _side(place, extent, own, other, pairing, plan: tl.constexpr):
+    tile = pairs.own_tile(place, extent, pairing, plan)
+    own_rows = blocks.load_rows(own.rows, place, tile.nodes, tile.exists)
+    own_terms = rules.norm_terms(own_rows, pairing.eps, plan.score)
+    d_rows = blocks.zero_rows(own.rows, plan.own)
+    summed_pulls = tl.full((plan.own,), 0.0, tl.float32)
+    first, end, cursor = pairs.begin(place, extent, own, tile, plan, True)
+    for done in range(first, end, plan.other):
+        visit = pairs.step(place, own, pairing, tile, cursor, done, end, plan)
+        other_rows = blocks.load_rows(other.rows, place, visit.nodes, visit.exists)
+        d_scores = pairs.load(pairing.weights, place, tile, visit, plan)
+        dots = products.inner_products(own_rows, other_rows, plan)
+        other_terms = rules.norm_terms(other_rows, pairing.eps, plan.score)
+        scores, factors = rules.normed_scores(dots, own_terms, other_terms, plan.score)
+        d_dots, pulls = rules.normed_derivatives(d_scores, scores, factors, plan.score)
+        summed_pulls += tl.sum(pulls, 1)
+        d_rows = products.accumulate_derivatives(d_rows, d_dots, other_rows, plan)
+    d_rows = rules.add_pulls(d_rows, summed_pulls, own_terms, own_rows, plan.score)
+    blocks.store_rows(own.d_rows, place, tile.nodes, tile.exists, d_rows)

@@ -1,65 +1,81 @@
 # mypy: disable-error-code="no-untyped-def"
-"""u = temporal @ v and its gradients, on a block of (steps, plan.own) whose columns run over nodes and head width."""
+"""A temporal factor of a few steps. It is one tile, and cheaper to work out where it is needed than to launch for."""
 
 import triton
 import triton.language as tl
 
-from weaver_kernels.backends.triton.kernels import blocks
+from weaver_kernels.backends.triton.kernels import blocks, products, rules
 
 
 @triton.jit
-def _own_columns(extent, v, plan: tl.constexpr):
-    """The program's place, the programs for each head, and its columns: their node, lane and existence."""
-    node_count, _ = blocks.counts(extent)
-    tiles = ((node_count.to(tl.int64) * v.layout.run - 1) // plan.own + 1).to(tl.int32)
-    place = blocks.locate(extent, tiles, 1)
-    columns = place.tile.to(tl.int64) * plan.own + tl.arange(0, plan.own)
-    nodes = columns // v.layout.run
-    return place, tiles, (nodes, columns % v.layout.run, nodes < node_count)
+def _load(time, place, steps):
+    """q_t, k_t, and which pairs of steps are allowed. `steps` is (Pq, P)."""
+    lanes = tl.arange(0, time.plan.own)
+    allowed = (lanes < steps[0])[:, None] & (lanes < steps[1])[None, :]
+    if time.plan.causal:
+        allowed &= lanes[None, :] <= lanes[:, None]
+    q, k = (
+        blocks.load_rows(time.q, place, lanes, lanes < steps[0]),
+        blocks.load_rows(time.k, place, lanes, lanes < steps[1]),
+    )
+    return q, k, allowed
 
 
 @triton.jit
-def _block(x, place, columns, steps: tl.constexpr, plan: tl.constexpr):
-    """Pointers (plan.other, plan.own), and which of them are inside the tensor."""
-    nodes, lanes, present = columns
-    rows = tl.arange(0, plan.other)
-    offsets = rows.to(tl.int64) * (x.step // 16) * x.layout.unit
-    pointers = (blocks.row_starts(x, place, nodes) + lanes)[None, :] + offsets[:, None]
-    return pointers, (rows < steps)[:, None] & present[None, :]
+def _normed_scores(q, k, dots, eps, score: tl.constexpr):
+    query_terms, key_terms = rules.norm_terms(q, eps, score), rules.norm_terms(k, eps, score)
+    scores, factors = rules.normed_scores(dots, query_terms, key_terms, score)
+    return scores, factors, query_terms, key_terms
 
 
 @triton.jit
-def _factor(start, index, out_steps: tl.constexpr, steps: tl.constexpr, plan: tl.constexpr):
-    """As `_block`, for one of many contiguous matrices (out_steps, steps)."""
-    lanes = tl.arange(0, plan.other)
-    pointers = start + index * (out_steps * steps) + (lanes[:, None] * steps + lanes[None, :])
-    return pointers, (lanes < out_steps)[:, None] & (lanes < steps)[None, :]
+def factor(time, place, steps):
+    """(Pq, P) without the gain, padded with zeros."""
+    q, k, allowed = _load(time, place, steps)
+    dots = products.inner_products(q, k, time.plan)
+    if time.plan.score == "softmax":
+        scores = rules.tile_softmax(rules.logits(dots, 0.0, allowed, time.pairing), time.pairing)
+    elif time.plan.score == "dot":
+        scores = dots * time.pairing.logit_scale
+    else:
+        scores = _normed_scores(q, k, dots, time.pairing.eps, time.plan.score)[0]
+    return tl.where(allowed, scores, 0.0)
 
 
 @triton.jit
-def mix(extent, temporal, v, u, out_steps: tl.constexpr, steps: tl.constexpr, plan: tl.constexpr):
-    place, _tiles, columns = _own_columns(extent, v, plan)
-    pointers, inside = _block(v, place, columns, steps, plan)
-    values = tl.load(pointers, inside, 0.0)
-    pointers, inside = _factor(temporal, place.problem, out_steps, steps, plan)
-    mixed = blocks.product(tl.load(pointers, inside, 0.0).to(values.dtype), values, None, plan)
-    pointers, inside = _block(u, place, columns, out_steps, plan)
-    tl.store(pointers, mixed.to(values.dtype), inside)
+def share(slot, place, tiles, tile, size: tl.constexpr):
+    """Where a tile of nodes leaves its share of the factor's gradient, in a contiguous (B,H,tiles,size,size)."""
+    return place.memory[slot] + (place.problem * tiles + tile) * (size * size)
 
 
 @triton.jit
-def differentiate_mix(
-    extent, temporal, v, d_u, d_v, partials, out_steps: tl.constexpr, steps: tl.constexpr, plan: tl.constexpr
-):
-    """partials (B,H,programs,Pq,P) takes each program's share of the temporal factor's gradient."""
-    place, tiles, columns = _own_columns(extent, v, plan)
-    pointers, inside = _block(d_u, place, columns, out_steps, plan)
-    upstream = tl.load(pointers, inside, 0.0)
-    pointers, inside = _block(v, place, columns, steps, plan)
-    values = tl.load(pointers, inside, 0.0)
-    pointers, inside = _factor(temporal, place.problem, out_steps, steps, plan)
-    d_values = blocks.product(tl.trans(tl.load(pointers, inside, 0.0).to(values.dtype)), upstream, None, plan)
-    pointers, inside = _block(d_v, place, columns, steps, plan)
-    tl.store(pointers, d_values.to(values.dtype), inside)
-    pointers, inside = _factor(partials, place.problem * tiles + place.tile, out_steps, steps, plan)
-    tl.store(pointers, blocks.product(upstream, tl.trans(values), None, plan), inside)
+def differentiate_time(memory, extent, time, shares, tiles, d_q, d_k, group: tl.constexpr):
+    """`extent` counts steps. A program sums one head's shares, `group` at a time, and gives d_q_t and d_k_t."""
+    size: tl.constexpr = time.plan.own
+    place = blocks.locate(memory, extent, 1, 1)
+    total = tl.full((group, size * size), 0.0, tl.float32)
+    for done in tl.range(0, tiles, group, num_stages=3):
+        taken = (done + tl.arange(0, group))[:, None]
+        total += tl.load(
+            share(shares, place, tiles, taken, size) + tl.arange(0, size * size)[None, :], taken < tiles, 0.0
+        )
+
+    q, k, allowed = _load(time, place, (extent.queries, extent.keys))
+    d_scores = tl.where(allowed, tl.reshape(tl.sum(total, 0), (size, size)) * time.pairing.gain, 0.0)
+    dots = products.inner_products(q, k, time.plan)
+    d_queries, d_keys = blocks.zero_rows(time.q, size), blocks.zero_rows(time.k, size)
+    if time.plan.score == "softmax":
+        scores = rules.tile_softmax(rules.logits(dots, 0.0, allowed, time.pairing), time.pairing)
+        d_dots = rules.tile_softmax_derivatives(d_scores, scores) * time.pairing.logit_scale
+    elif time.plan.score == "dot":
+        d_dots = d_scores * time.pairing.logit_scale
+    else:
+        scores, factors, query_terms, key_terms = _normed_scores(q, k, dots, time.pairing.eps, time.plan.score)
+        d_dots, pulls = rules.normed_derivatives(d_scores, scores, factors, time.plan.score)
+        d_queries = rules.add_pulls(d_queries, tl.sum(pulls, 1), query_terms, q, time.plan.score)
+        d_keys = rules.add_pulls(d_keys, tl.sum(pulls, 0), key_terms, k, time.plan.score)
+    lanes = tl.arange(0, size)
+    d_queries = products.accumulate(d_queries, d_dots, blocks.widen(k), "ieee")
+    blocks.store_rows(d_q, place, lanes, lanes < extent.queries, d_queries)
+    d_keys = products.accumulate(d_keys, tl.trans(d_dots), blocks.widen(q), "ieee")
+    blocks.store_rows(d_k, place, lanes, lanes < extent.keys, d_keys)
