@@ -113,17 +113,20 @@ DROP_INS = [
     case
     for op in ("sdpa", "multihead")
     for case in (
+        drop_in(op, 4, 1, 1, 8, backward=False),
         drop_in(op, 4, 1, 1, 8),
         drop_in(op, 16, 2, 4, 16, mask="k4"),
+        drop_in(op, 33, 3, 4, 32),
         drop_in(op, 12, 1360, 4, 32, dropout=0.1),
         drop_in(op, 64, 8, 4, 32, causal=True),
         drop_in(op, 207, 24, 4, 16, backward=False),
         drop_in(op, 307, 12, 4, 24, present=True),
         drop_in(op, 325, 12, 4, 32, mask="50pct", dtype=BF16),
         drop_in(op, 883, 6, 4, 32, mask="k10"),
+        drop_in(op, 1531, 1, 4, 128, dtype=BF16, backward=False),
         drop_in(op, 2048, 1, 4, 64, causal=True),
     )
-]
+] + [drop_in("multihead", 170, 12, 4, 32, weights=True)]
 MODELS = [  # IEEAFormer's masks are as dense as six hops on PEMS08 and PEMS07
     ModelCase("weaver", "train", 207, 8, compiled=True),
     ModelCase("weaver", "train", 2352, 2),

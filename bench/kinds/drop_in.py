@@ -40,7 +40,7 @@ def _function(attention: Callable[..., Tensor], problem: Problem) -> Run:
 
 
 def _layer(kind: type[nn.MultiheadAttention], problem: Problem) -> Run:
-    """Self-attention as `nn.TransformerEncoderLayer` calls it, with float masks and without returning the weights."""
+    """Self-attention as `nn.TransformerEncoderLayer` calls it, with float masks."""
     case = problem.case
     torch.manual_seed(0)
     layer = kind(case.heads * case.width, case.heads, case.dropout, batch_first=True)
@@ -56,6 +56,6 @@ def _layer(kind: type[nn.MultiheadAttention], problem: Problem) -> Run:
     leaves: Sequence[Tensor] = [x.requires_grad_(case.backward), *layer.parameters()]
 
     def call() -> Tensor:
-        return layer(x, x, x, padding, need_weights=False, attn_mask=mask, is_causal=case.causal)[0]
+        return layer(x, x, x, padding, need_weights=case.weights, attn_mask=mask, is_causal=case.causal)[0]
 
     return passes(call, leaves, d_out) if case.backward else torch.no_grad()(passes(call, leaves, None))

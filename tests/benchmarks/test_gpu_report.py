@@ -10,7 +10,7 @@ from bench.jobs import ROOT
 from bench.runner import measure_job
 from weaver.benchmarks.case import OPS, Effort
 
-REHEARSED = {job.case.name: job for job in gpu_grid.REHEARSAL if "bf16" not in job.case.name and job.kind != "drop_in"}
+REHEARSED = {job.case.name: job for job in gpu_grid.REHEARSAL if "bf16" not in job.case.name}
 
 
 def test_the_first_part_covers_every_kernel_and_trains_within_five_minutes(tmp_path):
