@@ -1,7 +1,6 @@
 """The grid's operator cases on this checkout's kernels and on another's, in turn, on the same inputs."""
 
 import functools
-import statistics
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -30,7 +29,7 @@ def compare(jobs: Iterable[Job], other: Path, seconds: float) -> None:
             except Exception as error:
                 print(f"{case.name:<56}{one_line(error)}")
                 continue
-            ours, theirs = map(statistics.median, times)
+            ours, theirs = map(min, times)  # of the turns' medians; a disturbance only ever adds time
             print(f"{case.name:<56}{figure(ours):>10}{figure(theirs):>10}{theirs / ours:>9.2f}x", flush=True)
 
 
@@ -49,7 +48,7 @@ def _milliseconds(case: Case, seconds: float) -> float:
 
 @functools.lru_cache(maxsize=1)
 def _warmed_up(case: Case) -> Callable[[], object]:
-    from bench.kinds.op import problem_for
+    from bench.real_masks import problem_for
     from weaver.machine import keep_allocator_warm
 
     keep_allocator_warm()

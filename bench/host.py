@@ -21,16 +21,17 @@ from weaver_kernels import use_backend
 
 COUNTERS = {"triton": "weaver_kernels.backends.triton.drivers", "cuda": "weaver_kernels.backends.cuda_offline"}
 MOST_EMPTY_FUNCTIONS, MOST_LAUNCHES = 4, 6
-CASES = [
+CASES = [  # torch's own kernels do run, so the cases that have any are small
     kronecker(207, 2, dtype="bfloat16"),
     kronecker(207, 2),
     kronecker(207, 2, dtype="bfloat16", score="softmax"),
     kronecker(207, 2, dtype="bfloat16", score="cosine"),
     kronecker(207, 2, dtype="bfloat16", mask="k12"),
-    kronecker(207, 2, dtype="bfloat16", mask="k12", bias=True, present=True, causal=True),
+    kronecker(50, 2, dtype="bfloat16", mask="k4", bias=True, present=True, causal=True),
     scores(207, 2, dtype="bfloat16"),
     masked(883, 1, "k10", dtype="bfloat16"),
-    masked(883, 1, "k10", dtype="bfloat16", bias=True),
+    masked(883, 1, "k10", bias=True),
+    masked(100, 1, "k4", dtype="bfloat16", bias=True),
     masked(170, 2, "40pct", dtype="bfloat16"),
     masked(170, 2, "40pct"),
     over_time(170, 2, dtype="bfloat16"),
@@ -54,7 +55,7 @@ class Empty(torch.autograd.Function):
 def report_host(patterns: Sequence[str], seconds: float) -> None:
     """`patterns` choose backends or cases."""
     keep_allocator_warm()
-    print(f"{'':<70}{'µs':>6}{'empty':>7}{'ratio':>7}{'launches':>10}  torch's kernels")
+    print(f"{'':<72}{'µs':>6}{'empty':>7}{'ratio':>7}{'launches':>10}  torch's kernels")
     for backend, module in COUNTERS.items():
         for case in CASES:
             if not patterns or any(p == backend or fnmatch.fnmatchcase(case.name, p) for p in patterns):
@@ -63,7 +64,7 @@ def report_host(patterns: Sequence[str], seconds: float) -> None:
                         figures = _figures(case, launches, seconds / 5)
                 except RuntimeError as error:  # it declines the call, or its library is not built
                     figures = str(error)
-                print(f"{backend:<8}{case.name:<62}{figures}", flush=True)
+                print(f"{backend:<8}{case.name:<64}{figures}", flush=True)
 
 
 def _figures(case: Case, launches: list[str], seconds: float) -> str:

@@ -7,7 +7,7 @@ import pytest
 from bench import gpu_grid, grid, results, targets
 from bench.compare import compare
 from bench.jobs import ROOT, Job, drop_in, kronecker, masked, over_time
-from bench.kinds.op import problem_for
+from bench.real_masks import problem_for
 from bench.report import CHART, GRID_PAGE, ORDER_FILE, PAGE, write_docs
 from bench.runner import run_jobs
 from tests.benchmarks import faulty_jobs

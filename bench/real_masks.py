@@ -1,15 +1,13 @@
-"""An operator against its peers, under a synthetic mask or that of a real road network."""
+"""Masks of real road networks, from the folder of public data."""
 
 import csv
 
 import torch
 
-from bench.jobs import Job, Skipped, data_folder
-from weaver.benchmarks import measure as measuring
-from weaver.benchmarks.case import Case, Effort
+from bench.jobs import Skipped, data_folder
+from weaver.benchmarks.case import Case
 from weaver.benchmarks.masks import nearest_neighbors
 from weaver.benchmarks.problem import Problem
-from weaver.benchmarks.result import Result
 from weaver_kernels import SpatialMask
 
 FILES = {
@@ -19,10 +17,6 @@ FILES = {
     "largest": "graphs/ca_meta.csv",  # each sensor's 16 nearest
 }
 _LONGITUDE_SCALE = 0.8  # a degree of longitude against one of latitude, in California
-
-
-def measure(job: Job[Case], device: str, effort: Effort) -> Result:
-    return measuring.measure(problem_for(job.case, device), effort)
 
 
 def problem_for(case: Case, device: str) -> Problem:
