@@ -4,8 +4,8 @@
 #pragma once
 
 #include "bundle.h"
-#include "packing.h"
 #include "softmax.h"
+#include "values.h"
 
 namespace {
 
@@ -29,23 +29,24 @@ struct Operands {
   }
 };
 
-WEAVER_INLINE Strided edges_of(const Slice& slice, const WeaverPairs& x) { return {slice.part_of(x).data, x.key}; }
+// Null if the call has no such tensor.
+WEAVER_INLINE float* edges_of(const Slice& slice, const WeaverPairs& x) {
+  return x.data ? slice.part_of(x).data : nullptr;
+}
 
 // An absent key's edges get the bias that removes them. For a signed score that is 0, as its k was packed as zeros.
-void pack_edges(const Slice& slice) {
+void remove_absent_edges(const Slice& slice) {
   const Plan& plan = slice.plan;
   const Range edges = slice.team.share(plan.mask.edges);
-  float* const bias = slice.shared.edge_bias;
-  if (plan.bias.data) copy_strided({bias, 1}, edges_of(slice, plan.bias), edges.begin, edges.end);
-  else clear(bias + edges.begin, edges.size());
-  if (plan.d_weights.data)
-    copy_strided({slice.shared.edge_grads, 1}, edges_of(slice, plan.d_weights), edges.begin, edges.end);
-  if (!plan.present.data) return;
-  const float removed = plan.score == kSoftmax ? -kInfinity : 0;
+  const float *bias = edges_of(slice, plan.bias), removed = plan.score == kSoftmax ? -kInfinity : 0;
   for (i64 edge = edges.begin; edge < edges.end; ++edge) {
-    const float choices[] = {removed, bias[edge]};  // a branch could not be foreseen
-    bias[edge] = choices[slice.has(plan.mask.keys[edge])];
+    const float choices[] = {removed, bias ? bias[edge] : 0};  // a branch could not be foreseen
+    slice.shared.edge_bias[edge] = choices[slice.has(plan.mask.keys[edge])];
   }
+}
+
+WEAVER_INLINE const float* edge_bias(const Slice& slice) {
+  return slice.plan.present.data ? slice.shared.edge_bias : edges_of(slice, slice.plan.bias);
 }
 
 // The numbers of a bundle's edges, and the stages that turn their dots into weights. Going backward, these also turn
@@ -101,6 +102,8 @@ struct EdgeRows {
     }
   }
 
+  static WEAVER_INLINE void add(float* to, Vec x, i64 count) { store(to, load(to, count) + x, count); }
+
   void keep(float* by_edge, const float* numbers) const {
     for (const Bundle::Node node : bundle)
       for_vectors(node, [&](i64 at, i64 edge, i64 rest) { store(by_edge + edge, load(numbers + at), rest); });
@@ -112,7 +115,9 @@ struct EdgeRows {
     const TeamScratch& shared = slice.shared;
     const EdgeRows own = *this;  // in registers
     const int count = bundle.count;
-    const bool plain = plan.plain, causal = plan.causal_pairs, needs_d_bias = slice.d_bias.data;
+    const bool plain = plan.plain, causal = plan.causal_pairs;
+    const float *bias = edge_bias(slice), *d_weights = edges_of(slice, plan.d_weights);
+    float* const d_bias = edges_of(slice, slice.d_bias);
     const float logit_scale = plan.logit_scale;
     Totals tops, sums, mean_grads;
 
@@ -122,10 +127,9 @@ struct EdgeRows {
       for_vectors(node, [&](i64 at, i64 edge, i64 rest) WEAVER_INLINE_LAMBDA {
         Vec logit = load(own.weights + at) * (logit_scale * kLog2E);
         if (!plain) {
-          logit += in_base_two(load(shared.edge_bias + edge, rest));
+          if (bias) logit += in_base_two(load(bias + edge, rest));
           if (causal) logit = (Bits)load(own.keys + at) > uint32_t(node.number) ? splat(-kInfinity) : logit;
-          if (backward && plan.d_weights.data)
-            store(own.grads + at, load(own.grads + at) + load(shared.edge_grads + edge, rest));
+          if (backward && d_weights) store(own.grads + at, load(own.grads + at) + load(d_weights + edge, rest));
         }
         logit = where(first_lanes(rest), logit, splat(-kInfinity));
         store(own.weights + at, logit);
@@ -157,13 +161,13 @@ struct EdgeRows {
         store(own.weights + at, weight);
         if constexpr (backward) {
           const Vec d_logit = weight * (load(own.grads + at) - mean_grads.of[i] * sums.of[i]);
-          if (needs_d_bias) store(shared.edge_bias + edge, d_logit, rest);
+          if (d_bias) add(d_bias + edge, d_logit, rest);
           store(own.grads + at, d_logit * logit_scale);
           store(shared.edge_grads + edge, d_logit * logit_scale, rest);
         }
       });
     if (plan.seed) drop(weights);
-    if (backward || plan.weights.data) keep(shared.edge_weights, weights);
+    if (backward || plan.weights.data) keep(backward ? shared.edge_weights : edges_of(slice, plan.weights), weights);
   }
 
   template <WeaverScore score, bool backward>
@@ -171,7 +175,8 @@ struct EdgeRows {
     const Plan& plan = slice.plan;
     const TeamScratch& shared = slice.shared;
     const EdgeRows own = *this;
-    const bool biased = plan.bias.data;
+    const float* const bias = edge_bias(slice);
+    float* const d_bias = edges_of(slice, slice.d_bias);
     const float logit_scale = plan.logit_scale, *key_terms = shared.key.terms;
     if constexpr (kUsesNorms<score>)
       for (const Bundle::Node node : bundle)
@@ -184,13 +189,13 @@ struct EdgeRows {
       for_vectors(node, [&](i64 at, i64 edge, i64 rest) WEAVER_INLINE_LAMBDA {
         const auto pair = Rule<score>::evaluate(load(own.weights + at), splat(shared.query.terms[node.number]),
                                                 load(own.terms + at, rest), logit_scale);
-        const Vec weight = biased ? pair.score + load(shared.edge_bias + edge, rest) : pair.score;
+        const Vec weight = bias ? pair.score + load(bias + edge, rest) : pair.score;
         if constexpr (!backward) return store(own.weights + at, weight);
         const Vec grad = load(own.grads + at);
         store(own.grads + at, grad * pair.d_dot);
         store(shared.edge_weights + edge, weight, rest);
         store(shared.edge_grads + edge, grad * pair.d_dot, rest);
-        if (biased) store(shared.edge_bias + edge, grad, rest);
+        if (d_bias) add(d_bias + edge, grad, rest);
         if constexpr (kUsesNorms<score>) store(shared.edge_terms + edge, grad * pair.d_key_norm, rest);
         d_norm += where(first_lanes(rest), grad * pair.d_query_norm, Vec{});
       });
@@ -216,15 +221,25 @@ WEAVER_INLINE void fetch_edges(const Bundle& bundle, const int32_t* offsets, con
   }
 }
 
+template <WeaverScore score>
+WEAVER_INLINE void fetch_kept_edges(const Slice& slice, const Bundle& bundle) {
+  const TeamScratch& shared = slice.shared;
+  fetch_edges(bundle, slice.plan.mask.row_offsets, {shared.edge_weights, shared.edge_grads});
+  if constexpr (kUsesNorms<score>) fetch_edges(bundle, slice.plan.mask.row_offsets, {shared.edge_terms});
+}
+
 // Gives `out` or, going backward, d_q.
 template <WeaverScore score, bool backward>
 void pass_by_rows(const Slice& slice, const Operands& x) {
   const Plan& plan = slice.plan;
   const WeaverMask& mask = plan.mask;
   for_bundles(mask.row_offsets, query_order(plan), slice.team.share(plan.queries), [&](const Bundle& bundle) {
-    if (plan.outgrows_cache) fetch_edges(bundle, mask.row_offsets, {mask.keys});
-    if (plan.outgrows_cache && backward)
-      fetch_edges(bundle, mask.row_offsets, {slice.shared.edge_weights, slice.shared.edge_grads});
+    if (plan.outgrows_cache) {
+      fetch_edges(bundle, mask.row_offsets, {mask.keys});
+      if (plan.bias.data) fetch_edges(bundle, mask.row_offsets, {edge_bias(slice)});
+      if (slice.d_bias.data) fetch_edges(bundle, mask.row_offsets, {edges_of(slice, slice.d_bias)});
+      if constexpr (backward) fetch_kept_edges<score>(slice, bundle);
+    }
     const EdgeRows rows(slice, bundle);
     rows.compute_dots<backward>(x);
     if constexpr (score == kSoftmax) rows.softmax<backward>();
@@ -240,9 +255,6 @@ void gathered_forward(const Slice& slice) {
   const Plan& plan = slice.plan;
   const Operands x(slice);
   pass_by_rows<score, false>(slice, x);
-  const Range edges = slice.team.share(plan.mask.edges);
-  if (plan.weights.data)
-    copy_strided(edges_of(slice, plan.weights), {slice.shared.edge_weights, 1}, edges.begin, edges.end);
   if (plan.in_place) return;
   for_blocks(slice.team.share(plan.queries), plan.stage_nodes, [&](Range block) {
     write_nodes(slice, plan.out, x.out.from(block.begin), block, plan.out_steps, plan.width);
@@ -256,14 +268,11 @@ void gathered_backward(const Slice& slice) {
   const TeamScratch& shared = slice.shared;
   const Operands x(slice);
   pass_by_rows<score, true>(slice, x);
-  const Range edges = slice.team.share(mask.edges);
-  if (slice.d_bias.data)
-    copy_strided<true>(edges_of(slice, slice.d_bias), {shared.edge_bias, 1}, edges.begin, edges.end);
   const WeightedSum d_k{x.d_k, x.q, shared.edge_grads}, d_u{x.d_u, x.out, shared.edge_weights};
   for_bundles(mask.column_offsets, key_order(plan), slice.team.share(plan.keys), [&](const Bundle& bundle) {
     if (plan.outgrows_cache && plan.queries == plan.keys) {
       fetch_edges(bundle, mask.column_offsets, {mask.queries, mask.positions});
-      fetch_edges(bundle, mask.row_offsets, {shared.edge_weights, shared.edge_grads});
+      fetch_kept_edges<score>(slice, bundle);  // a node's column draws on the rows of nodes near it
     }
     if constexpr (kUsesNorms<score>)
       for (const Bundle::Node node : bundle) {

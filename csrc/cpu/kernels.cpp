@@ -6,8 +6,8 @@
 #include <omp.h>
 #endif
 
-#include "bias_sums.h"
 #include "gathered.h"
+#include "pairs.h"
 #include "short.h"
 #include "temporal.h"
 #include "tiled.h"
@@ -21,7 +21,8 @@ void pack(const Slice& slice, Range queries, Range keys) {
   pack_side<score>(slice, shared.query, plan.q, queries);
   pack_side<score>(slice, shared.key, plan.k, keys);
   if (plan.temporal) compute_temporal_factor<score>(slice);
-  if (!plan.scores_only) pack_values(slice, keys);
+  if (plan.temporal && plan.backward) clear(own_d_temporal(slice).data, plan.steps * shared.d_temporal.stride);
+  if (!plan.scores_only) pack_values(slice, shared.u.from(keys.begin), keys);
   if (kHasPairs && plan.paired) pair_keys(slice, keys);
   if (plan.pass == kAttentionBackward)
     for_blocks(queries, plan.stage_nodes, [&](Range block) {
@@ -35,7 +36,7 @@ void unpack_gradients(const Slice& slice, Range queries, Range keys) {
   const TeamScratch& shared = slice.shared;
   unpack_side_gradient<score>(slice, plan.d_q, shared.query, queries);
   unpack_side_gradient<score>(slice, plan.d_k, shared.key, keys);
-  if (!plan.scores_only) unpack_value_gradients(slice, keys);
+  if (!plan.scores_only) unpack_value_gradients(slice, shared.d_u.from(keys.begin), keys);
   if (plan.temporal) differentiate_temporal_factor<score>(slice);
 }
 
@@ -46,7 +47,7 @@ void run_slice(const Slice& slice) {
   if (score == kSoftmax && !plan.backward && plan.whole_rows())
     __builtin_memset(slice.log_sum_exp() + queries.begin, 0, 4 * queries.size());
   if (!plan.in_place) pack<score>(slice, queries, keys);
-  if (plan.gathered && !plan.plain) pack_edges(slice);
+  if (plan.gathered && plan.present.data) remove_absent_edges(slice);
   slice.team.wait();
 
   if (plan.scores_only) plan.backward ? scores_backward(slice) : scores_forward(slice);
@@ -121,12 +122,15 @@ extern "C" int WEAVER_LEVEL_ENTRY(const WeaverProblem* problem, int available) {
   const int threads = plan.threads;
   const i64 groups = plan.groups.count(), teams = smaller(threads, groups);
 
-  Arena per_team{nullptr}, per_thread{nullptr};
+  Arena per_team{nullptr}, per_thread{nullptr}, for_all{nullptr};
   TeamScratch(per_team, plan), ThreadScratch(per_thread, plan), StepScratch(per_thread, over_steps);
+  AllPairs(for_all, plan);
   const i64 scratch = teams * per_team.used + threads * per_thread.used;
-  float* const memory = allocate(scratch + threads * BiasSums::floats_per_thread(plan));
+  float* const memory = allocate(scratch + for_all.used);
   if (!memory) return 1;
-  const BiasSums bias_sums{plan, memory + scratch};
+  for_all = {memory + scratch};
+  const AllPairs pairs(for_all, plan);
+  plan.bias = pairs.bias.view(), plan.weights = pairs.weights.view(), plan.d_weights = pairs.d_weights.view();
 
 #ifdef _OPENMP
 #pragma omp parallel num_threads(threads) if (threads > 1)
@@ -136,7 +140,8 @@ extern "C" int WEAVER_LEVEL_ENTRY(const WeaverProblem* problem, int available) {
     Arena own{memory + teams * per_team.used + all.rank * per_thread.used};
     const ThreadScratch local(own, plan);
     const StepScratch steps(own, over_steps);
-    const WeaverPairs d_bias = bias_sums.start(all);
+    const WeaverPairs d_bias = pairs.d_bias.view(all.rank);
+    pairs.bias.read(all), pairs.d_weights.read(all), pairs.d_bias.zero(all);
     const auto run = [&](Team team, int team_number, Range own_groups) {
       Arena arena{memory + team_number * per_team.used};
       Lookahead ahead;
@@ -148,7 +153,7 @@ extern "C" int WEAVER_LEVEL_ENTRY(const WeaverProblem* problem, int available) {
       all.wait();
       run(all, 0, {alone, groups});
     }
-    bias_sums.finish(all);
+    pairs.weights.write(all), pairs.d_bias.write(all);
   }
   free(memory);
   return 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "elements.h"
+#include "lookahead.h"
 
 namespace {
 
@@ -17,13 +18,16 @@ struct Rows {
 // Scratch: float32, with room for whole vectors at the end of each row.
 using Matrix = Rows<float>;
 
-// With `pad`, zeros follow each row up to a whole vector.
-template <bool pad = false, class To, class From>
-WEAVER_INLINE void copy_rows(Rows<To> to, Rows<From> from, i64 rows, i64 width) {
+// With `pad`, zeros follow each row up to a whole vector. With `prefetch`, both sides are fetched `ahead` rows on.
+template <bool pad = false, bool prefetch = false, class To, class From>
+WEAVER_INLINE void copy_rows(Rows<To> to, Rows<From> from, i64 rows, i64 width, i64 ahead = 0) {
   const i64 whole = width / kLanes * kLanes, rest = width - whole;
   for (i64 row = 0; row < rows; ++row) {
     To* target = to[row];
     const From* source = from[row];
+    if constexpr (prefetch)
+      for (i64 column = 0; column < width; column += 16)
+        fetch(to[row + ahead] + column), fetch(from[row + ahead] + column);
     for (i64 column = 0; column < whole; column += kLanes) store(target + column, load(source + column));
     if (!rest) continue;
     if constexpr (pad) store(target + whole, load(source + whole, rest));
@@ -35,8 +39,22 @@ WEAVER_INLINE void clear(float* to, i64 floats) {
   for (i64 i = 0; i < floats; i += kLanes) store(to + i, Vec{});
 }
 
+// Before rows of that width are filled.
+WEAVER_INLINE void clear_padding(Matrix x, i64 rows, i64 width) {
+  if (width % kLanes)
+    for (i64 row = 0; row < rows; ++row) store(x[row] + padded(width) - kLanes, Vec{});
+}
+
+WEAVER_INLINE void add_row(float* to, const float* from, i64 width) {
+  for (i64 i = 0; i < width; i += kLanes) store(to + i, load(to + i, width - i) + load(from + i, width - i), width - i);
+}
+
 WEAVER_INLINE void scale_row(float* row, i64 width, float factor) {
   for (i64 column = 0; column < width; column += kLanes) store(row + column, load(row + column) * factor);
+}
+
+WEAVER_INLINE void scale_rows(Matrix x, i64 rows, i64 width, float factor) {
+  for (i64 row = 0; row < rows; ++row) scale_row(x[row], width, factor);
 }
 
 // Lane i is a[i].b[i], or 0 from `rows` on. Rows are padded with zeros.
@@ -75,27 +93,6 @@ WEAVER_INLINE void for_columns(Matrix from, i64 rows, i64 width, Put put) {
       for (int i = 0; i < kLanes; ++i)
         if (column + i < width) put(column + i, row, block[i]);
     }
-}
-
-// Floats that may lie apart.
-struct Strided {
-  float* data;
-  i64 stride;
-};
-
-template <bool add = false>
-void copy_strided(Strided to, Strided from, i64 begin, i64 end) {
-  if (to.stride == 1 && from.stride == 1) {
-    for (i64 i = begin; i < end; i += kLanes) {
-      const Vec x = load(from.data + i, end - i);
-      store(to.data + i, add ? load(to.data + i, end - i) + x : x, end - i);
-    }
-    return;
-  }
-  _Pragma("GCC unroll 4") for (i64 i = begin; i < end; ++i) {
-    const float x = from.data[i * from.stride];
-    to.data[i * to.stride] = add ? to.data[i * to.stride] + x : x;
-  }
 }
 
 }  // namespace

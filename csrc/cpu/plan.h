@@ -54,7 +54,7 @@ struct Place {
 
 struct Plan : WeaverProblem {
   static constexpr i64 kKeysPerTile = 256;
-  static constexpr i64 kCacheFloats = 400'000;
+  static constexpr i64 kCacheFloats = 400'000;          // a slice's inputs, from where the second cache no longer helps
   static constexpr i64 kGatherCost = 3;                 // of a pair, against its cost in a tile
   static constexpr double kWorkWorthThreads = 200'000;  // multiply-adds; less is done before a second thread has woken
 
@@ -72,7 +72,6 @@ struct Plan : WeaverProblem {
   int threads = 1;
   // The slices of a group follow each other in one team. `groups` and `members` multiply to all slices on each axis.
   Place groups, members{1, 1, 1};
-  Place bias_slices{1, 1, 1};
   bool copies_d_bias = false;  // whether each thread sums into a copy of its own
 
   explicit Plan(const WeaverProblem& problem) : WeaverProblem(problem), groups{batch, slices, heads} {
@@ -117,13 +116,17 @@ struct Plan : WeaverProblem {
     const i64 all = groups.count();
     threads = all * (pairs + keys * steps) * (depth + columns) < kWorkWorthThreads ? 1 : available;
     if (!d_bias.data) return;
-    bias_slices = {d_bias.batch ? batch : 1, d_bias.slice ? slices : 1, d_bias.head ? heads : 1};
+    const Place bias_slices = distinct_slices(d_bias);
     if (threads == 1 || bias_slices.count() == all) return;
     copies_d_bias = threads * bias_slices.count() * pairs <= all * (queries + keys) * (depth + columns) ||
                     (bias_slices.count() < threads && !shareable());
     if (copies_d_bias) return;
     groups = bias_slices;
     members = {batch / groups.batch, slices / groups.slice, heads / groups.head};
+  }
+
+  Place distinct_slices(const WeaverPairs& x) const {
+    return {x.batch ? batch : 1, x.slice ? slices : 1, x.head ? heads : 1};
   }
 
   // Of the slice that is visited in that position.
@@ -147,6 +150,7 @@ struct Plan : WeaverProblem {
     return plan;
   }
 
+  bool mixes_steps() const { return temporal && steps * out_steps > 1; }
   bool has_weights() const { return weights.data || d_weights.data; }
   // Softmax then needs nothing saved by the forward pass.
   bool whole_rows() const { return gathered || keys <= key_block; }

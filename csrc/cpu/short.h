@@ -100,7 +100,12 @@ WEAVER_INLINE void short_softmax(float (*weights)[kLanes], Vec (&dots)[kRows], i
     top = maximum(top, dots[row]);
   }
   WEAVER_UNROLL
-  for (int row = 0; row < kRows; ++row) sum += dots[row] = power_of_two(dots[row] - top);
+  for (int row = 0; row < kRows; ++row) dots[row] -= top;
+  WEAVER_UNROLL
+  for (int row = 0; row < kRows; row += 4) {
+    powers_of_two<4>(dots + row);
+    sum += (dots[row] + dots[row + 1]) + (dots[row + 2] + dots[row + 3]);
+  }
   const Vec normaliser = reciprocal_or_zero(sum);
   WEAVER_UNROLL
   for (int row = 0; row < kRows; ++row) store(weights[row], dots[row] * normaliser);
@@ -137,9 +142,9 @@ void run_short(const Slice& any, Range positions) {
     if (plan.plain) short_softmax(weights, dots, count, logit_scale);
     else store_rows(weights, dots);
     if (!plan.backward) {
-      store(slice.log_sum_exp(), Vec{}, count);
       if (!plan.plain) tile.softmax_forward();
       short_sums<kTransposed, kRows, true>(of(plan.out, plan.width), weights, v);
+      store(slice.log_sum_exp(), Vec{}, count);
       continue;
     }
     const auto d_out = of(plan.d_out, plan.width);

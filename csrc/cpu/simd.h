@@ -136,16 +136,29 @@ WEAVER_INLINE Vec row_maxima(i64 rows, const Row& row) {
 }
 
 // 2^x for x < 128. It is exactly 0 below -100, which keeps slow subnormals out of later products; NaN stays NaN.
-WEAVER_INLINE Vec power_of_two(Vec x) {
+// Several vectors go through the polynomial side by side, since each step waits for the one before.
+template <int kCount>
+WEAVER_INLINE void powers_of_two(Vec* x) {
   constexpr float kRounder = 3 << 22;  // adding it leaves the nearest integer in the low bits
   constexpr float kTaylor[] = {1.5252734e-5f, 1.5403530e-4f, 1.3333558e-3f, 9.6181291e-3f,
                                5.5504109e-2f, 2.4022651e-1f, 6.9314718e-1f, 1.f};  // ln(2)^n / n!
-  const Vec rounded = x + kRounder, fraction = x - (rounded - kRounder);
-  Vec power = splat(kTaylor[0]);
+  Vec rounded[kCount], fraction[kCount], power[kCount];
   WEAVER_UNROLL
-  for (int n = 1; n < 8; ++n) power = power * fraction + kTaylor[n];
-  return x < -100.f ? Vec{} : power * (Vec)(((Bits)rounded + 127) << 23);
+  for (int i = 0; i < kCount; ++i)
+    rounded[i] = x[i] + kRounder, fraction[i] = x[i] - (rounded[i] - kRounder), power[i] = splat(kTaylor[0]);
+  WEAVER_UNROLL
+  for (int n = 1; n < 8; ++n) WEAVER_UNROLL
+  for (int i = 0; i < kCount; ++i) {
+    power[i] = power[i] * fraction[i] + kTaylor[n];
+#if defined(__AVX2__)
+    if constexpr (kCount > 1) __asm__ volatile("" : "+v"(power[i]));  // or the compiler finishes one vector first
+#endif
+  }
+  WEAVER_UNROLL
+  for (int i = 0; i < kCount; ++i) x[i] = x[i] < -100.f ? Vec{} : power[i] * (Vec)(((Bits)rounded[i] + 127) << 23);
 }
+
+WEAVER_INLINE Vec power_of_two(Vec x) { return powers_of_two<1>(&x), x; }
 
 struct VectorMath {
   static WEAVER_INLINE Vec reciprocal(Vec x) { return 1.f / x; }

@@ -42,7 +42,8 @@ struct TeamScratch {
   Matrix d_out;                    // (queries, columns); where a gathered forward pass puts `out`
   Matrix d_temporal;               // (threads * steps, out_steps): each member's part of the sum
   float *edge_weights, *edge_grads;
-  float *edge_terms, *edge_bias;  // the gradient of the key's squared norm; the bias, and later its gradient
+  float* edge_terms;  // the gradient of the key's squared norm
+  float* edge_bias;   // the bias, with absent keys removed
 
   TeamScratch(Arena& arena, const Plan& plan)
       : query(arena, plan, plan.queries),
@@ -53,10 +54,10 @@ struct TeamScratch {
         d_u(plan.gathered ? u : arena.matrix(plan.backward * plan.keys, plan.columns)),
         d_out(arena.matrix((!plan.in_place && (plan.backward || plan.gathered)) * plan.queries, plan.columns)),
         d_temporal(arena.matrix(plan.backward * plan.temporal * plan.threads * plan.steps, plan.out_steps)),
-        edge_weights(arena.floats(plan.gathered * (plan.backward || plan.has_weights()) * plan.mask.edges)),
+        edge_weights(arena.floats(plan.gathered * plan.backward * plan.mask.edges)),
         edge_grads(arena.floats(plan.gathered * plan.backward * plan.mask.edges)),
         edge_terms(arena.floats(plan.gathered * plan.backward * (plan.score != kSoftmax) * plan.mask.edges)),
-        edge_bias(arena.floats(plan.gathered * !plan.plain * plan.mask.edges)) {}
+        edge_bias(arena.floats((plan.gathered && plan.present.data) * plan.mask.edges)) {}
 };
 
 constexpr i64 kBundleEdges = 1024;  // a bundle takes no further node once it has so many

@@ -20,8 +20,7 @@ void compute_temporal_factor(const Slice& spatial) {
   tile.compute_dots();
   if constexpr (score == kSoftmax) tile.softmax_forward();
   else tile.apply_rule<score, false>();
-  for (i64 row = 0; row < tile.keys.size(); ++row)
-    scale_row(slice.local.weights[row], tile.queries.size(), spatial.plan.out_scale);
+  scale_rows(slice.local.weights, tile.keys.size(), tile.queries.size(), spatial.plan.out_scale);
 }
 
 // The team's first member adds up everyone's part of the factor's gradient, and writes those of q_t and k_t.

@@ -200,7 +200,7 @@ struct Tile {
     if (plan.seed) drop(slice.local.weights);
     if (!slice.d_bias.data) return;
     write_pairs<true>(slice.d_bias, slice.local.grads);
-    for (i64 row = 0; row < rows; ++row) scale_row(slice.local.grads[row], queries.size(), plan.logit_scale);
+    scale_rows(slice.local.grads, rows, queries.size(), plan.logit_scale);
   }
 };
 

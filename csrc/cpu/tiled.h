@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile.h"
+#include "values.h"
 
 namespace {
 
