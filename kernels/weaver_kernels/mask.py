@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -118,6 +118,12 @@ class SpatialMask:
         keys, queries = self.to_edge_index().unbind()
         allowed = torch.zeros(self.num_queries, self.num_nodes, dtype=torch.bool, device=self.device)
         return allowed.index_put_((queries, keys), allowed.new_ones(()))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "num_queries" not in state:  # pickled when all masks were square, and had no visiting order
+            order = torch.arange(state["num_nodes"], dtype=torch.int32, device=state["_index"].device)
+            state = state | {"num_queries": state["num_nodes"], "_index": torch.cat([state["_index"], order, order])}
+        self.__dict__.update(state)
 
     def __repr__(self) -> str:
         queries = "" if self.num_queries == self.num_nodes else f"num_queries={self.num_queries}, "

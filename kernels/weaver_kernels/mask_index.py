@@ -13,6 +13,8 @@ import functools
 import torch
 from torch import Tensor
 
+from weaver_kernels.watching import torch_is_watching
+
 INDEX_LIMIT = 2**31 - 1  # nodes and edges are numbered in int32
 _WORD_BITS = 32
 _BITS_FROM_DENSITY = 1 / 64  # from here on the bit matrices are about as small as the index
@@ -68,12 +70,7 @@ def quick_edge_order(index: Tensor, shape: Shape, queries: Tensor, keys: Tensor)
 
 
 def _library_for(x: Tensor) -> ctypes.CDLL | None:
-    """None unless the tensor is plain CPU memory, and nothing is recording or transforming torch's calls."""
-    if torch.compiler.is_compiling() or type(x) is not Tensor or not x.is_cpu:
-        return None
-    if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active() or torch.jit.is_tracing():
-        return None
-    return _library()
+    return None if torch_is_watching() or type(x) is not Tensor or not x.is_cpu else _library()
 
 
 @functools.cache

@@ -1,14 +1,16 @@
 import re
 import subprocess
 import sys
+import warnings
 
 import pytest
 import torch
 
 from tests.contract.harness import Harness
-from weaver import kronecker_attention, masked_attention, tanimoto_scores
+from weaver import SpatialMask, kronecker_attention, masked_attention, tanimoto_scores
 from weaver_kernels import SCORES
 from weaver_kernels.backends import cpu
+from weaver_kernels.plan import forget_plans
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -39,6 +41,59 @@ def test_threads_share_the_slices_left_over(harness, density, dtype):
 
 def test_threads_share_one_score_matrix(harness):
     harness.check(tanimoto_scores, {"q": harness.randn(300, 9), "k": harness.randn(531, 9)})
+
+
+@pytest.mark.parametrize(
+    ("n", "density", "batch", "heads"),
+    [
+        (12, None, (), 3),
+        (263, 0.02, (), 3),
+        (263, 0.02, (2, 3), 3),
+        (70, None, (2, 1), 1),
+        (263, None, (), 1),
+        (263, None, (3,), 3),
+    ],
+    ids=["short", "copies", "not shared", "groups", "one team", "groups and a team"],
+)
+def test_threads_sum_a_shared_bias_gradient_in_a_fixed_order(harness, n, density, batch, heads):
+    mask = harness.mask(n, density)
+    inputs = harness.attention_inputs((2, 3), n=n, h=3, d=2 if n > 12 else 64) | {
+        "bias": harness.bias(batch, heads, mask, n, n)
+    }
+    harness.check(masked_attention, inputs, mask=mask)
+    first, second = (harness.run(masked_attention, inputs, mask=mask) for _ in range(2))
+    assert all(torch.equal(first[name], second[name]) for name in first)
+
+
+def test_threads_share_a_slice_with_every_addition(harness):
+    for mask in None, harness.mask(263, 0.02):
+        inputs = harness.attention_inputs((), n=263, h=1) | {"bias": harness.bias((), 1, mask, 263, 263)}
+        options = {"mask": mask, "present": harness.present(263), "causal": True, "dropout": 0.3}
+        harness.check(masked_attention, inputs, **options)
+        harness.check(masked_attention, inputs, return_weights=True, **options)
+
+
+@pytest.mark.parametrize("harness", [1, 3], indirect=True)
+def test_slices_that_outgrow_the_cache(harness):
+    """Float32 is then read in place, where the NaN around each row must stay out; other inputs are prefetched."""
+    n, nq = 900, 700
+    mask = SpatialMask.from_neighbors(torch.randint(-1, n, (nq, 7), generator=harness.generator), n)
+    for d, dv in (129, 129), (17, 243):
+        inputs = harness.attention_inputs((), n=n, nq=nq, h=2, d=d, dv=dv, layout="sliced")
+        harness.check(masked_attention, inputs | {"bias": harness.bias((), 2, mask, nq, n)}, mask=mask)
+    harness.check(kronecker_attention, harness.kronecker_inputs(p=12, n=n, h=1, d=19), mask=harness.mask(n, 0.01))
+
+
+def test_a_library_without_openmp_warns_once(harness, monkeypatch):
+    single = cpu.library()._replace(threaded=False)
+    monkeypatch.setattr(cpu, "library", lambda: single)
+    cpu._warn_of_one_thread.cache_clear()
+    forget_plans()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for n in 2, 3:
+            tanimoto_scores(torch.ones(n, 2), torch.ones(n, 2))
+    assert ["on 1 thread" in str(warning.message) for warning in caught] == [True] * (torch.get_num_threads() > 1)
 
 
 @linux_only

@@ -80,7 +80,7 @@ def plan(call: Call, configuration: None) -> Passes:
 @functools.cache
 def _warn_of_one_thread() -> None:
     warnings.warn(
-        f"Weaver's CPU kernels run on 1 thread where torch has {torch.get_num_threads()}, as they were built without "
+        f"weaver's CPU kernels run on 1 thread where torch has {torch.get_num_threads()}, as they were built without "
         "GNU OpenMP. Install the package again with g++ as the compiler to use them all.",
         RuntimeWarning,
         stacklevel=1,
