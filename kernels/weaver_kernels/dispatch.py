@@ -14,6 +14,7 @@ from weaver_kernels.mask import SpatialMask
 from weaver_kernels.plain import attention as plain
 from weaver_kernels.plan import Plan, known_plan, plan_for
 from weaver_kernels.request import Inputs, Options, wanted_by
+from weaver_kernels.watching import torch_is_watching
 
 _ORDINARY_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None)})
 
@@ -23,6 +24,8 @@ def attend(inputs: Inputs, options: Options, mask: SpatialMask | None) -> tuple[
     if isinstance(inputs.q, Tensor) and checks.autocasting("cpu" if inputs.q.is_cpu else inputs.q.device.type):
         cast = checks.autocast
         inputs = Inputs(cast(inputs.q), cast(inputs.k), cast(inputs.v), cast(inputs.q_t), cast(inputs.k_t), *inputs[5:])
+    if isinstance(inputs.bias, Tensor) and inputs.bias.dtype in (torch.bfloat16, torch.float16):
+        inputs = inputs._replace(bias=inputs.bias.float())  # as the kernels take it, so that its plan is found
     if not _watched(inputs) and (plan := known_plan(inputs, options, mask)):
         return _run(plan, _seeded(inputs) if options.dropout else inputs)
 
@@ -68,15 +71,9 @@ def _seeded(inputs: Inputs) -> Inputs:
 
 
 def _watched(inputs: Inputs) -> bool:
-    """Whether torch must see the call as an op. It has no public way to ask about modes and transforms."""
-    return (
-        torch.compiler.is_compiling()
-        or not _ORDINARY_TYPES.issuperset(map(type, inputs))
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or (inputs.q is not None and inputs.q.is_meta)
-    )
+    """Whether torch must see the call as an op."""
+    unusual = torch_is_watching() or not _ORDINARY_TYPES.issuperset(map(type, inputs))
+    return unusual or (inputs.q is not None and inputs.q.is_meta)
 
 
 def saved_tensors_are_hooked() -> bool:
