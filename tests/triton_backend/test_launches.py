@@ -92,3 +92,15 @@ def test_a_sweep_overrides_the_tiles_for_a_while():
         assert configuration_of(CASES[0]).space.forward == usual._replace(own=16) != usual
         assert tiles.choose(work._replace(family="short"), 24, 24).own == 32  # its one tile must hold the slice
     assert configuration_of(CASES[0]).space.forward == usual
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_arguments_have_the_form_that_triton_3_6_needs(case):
+    def check(types):
+        inner = [kind for kind in types if isinstance(kind, tuple)]
+        assert len(inner) in (0, len(types)) or types[-1] == "constexpr"
+        for kind in inner:
+            check(kind)
+
+    for kernel in kernels(case):
+        check((*kernel.types, "constexpr"))

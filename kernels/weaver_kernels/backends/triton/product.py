@@ -50,11 +50,11 @@ class Product:
 
     def _prepared(self, side: Side, count: int, terms: bool) -> tuple[Side, Vectors]:
         schedule, stage = self.schedule, self.stage
-        slot = schedule.scratch(schedule.problems * count) if terms and self.score in NORMED_SCORES else None
+        norms = schedule.per_node(count, stage) if terms and self.score in NORMED_SCORES else None
         planes = (
             schedule.by_node(1, count, side.rows.layout.run, planes=True).rows(stage.depth) if stage.planes else None
         )
-        return side._replace(rows=planes or side.rows, terms=slot), Vectors(side.rows, slot, planes)
+        return side._replace(rows=planes or side.rows, terms=norms), Vectors(side.rows, planes, norms)
 
     def attend(self, v: Operand, out: Operand) -> None:
         chosen = self.stage.forward
@@ -83,16 +83,18 @@ class Product:
         queries = self._with_values(self.queries, d_out)._replace(d_rows=d_queries)
         keys = self._with_values(self.keys, v)._replace(d_rows=d_keys, d_values=d_v.rows(stage.columns))
 
-        sharing, key_programs = None, self._programs(blocks(extent.keys, stage.by_key.own))
+        d_bias, sharing, key_programs = None, None, self._programs(blocks(extent.keys, stage.by_key.own))
         if self.pairing.bias is not None and "d_bias" in schedule.configuration.given:
-            sharing, key_programs = self._sharing(blocks(extent.keys, stage.by_key.own))
-        self._differentiate(queries, keys, sharing, key_programs)
+            d_bias, sharing, key_programs = self._sharing(blocks(extent.keys, stage.by_key.own))
+        self._differentiate(queries, keys, self.pairing._replace(d_bias=d_bias), sharing, key_programs)
         if sharing is not None and schedule.configuration.shared_bias:
-            self._sum_bias_shares(sharing)
+            self._sum_bias_shares(d_bias, sharing)
         return sums
 
-    def _differentiate(self, queries: Side, keys: Side, sharing: Sharing | None, key_programs: int) -> None:
-        schedule, stage, extent, pairing = self.schedule, self.stage, self.extent, self.pairing
+    def _differentiate(
+        self, queries: Side, keys: Side, pairing: Pairing, sharing: Sharing | None, key_programs: int
+    ) -> None:
+        schedule, stage, extent = self.schedule, self.stage, self.extent
         by_query = plan_of(stage, self.score, stage.by_query)
         by_key = plan_of(stage, self.score, stage.by_key, by_key=True)
         query_programs = self._programs(blocks(extent.queries, by_query.own))
@@ -107,7 +109,7 @@ class Product:
             )
         else:
             if self.score == "softmax":
-                queries = queries._replace(terms=schedule.scratch(schedule.problems * self.chunks * extent.queries))
+                pairing = pairing._replace(means=schedule.scratch(schedule.problems * self.chunks * extent.queries))
                 if pairing.bias is not None:
                     pairing = pairing._replace(masses=schedule.scratch(schedule.problems * extent.queries))
             kernel, given = backward.differentiate, {"extent": extent, "pairing": pairing}
@@ -118,14 +120,14 @@ class Product:
                 kernel, key_programs, stage.by_key, **given, own=keys, other=queries, sharing=sharing, plan=by_key
             )
 
-    def _sharing(self, key_tiles: int) -> tuple[Sharing, int]:
-        """And the number of programs. The shares take no more scratch than the bias, or than q, k, v and the output."""
+    def _sharing(self, key_tiles: int) -> tuple[Pairs | None, Sharing, int]:
+        """Where the gradient goes, how, and on how many programs. Shares are no larger than the call's tensors."""
         schedule, layouts = self.schedule, self.schedule.call.layouts
         assert layouts.d_bias is not None and layouts.v is not None and layouts.d_out is not None
         shape = layouts.d_bias.shape
         programs = math.prod(shape[:3]) * key_tiles
         if not schedule.configuration.shared_bias:
-            return Sharing(schedule.pairs("d_bias"), ONE, ONE, ONE, ONE), programs
+            return schedule.pairs("d_bias"), Sharing(ONE, ONE, ONE, ONE), programs
         sharers = [
             whole // own for whole, own in zip((schedule.batch, schedule.slices, schedule.heads), shape, strict=False)
         ]
@@ -133,9 +135,9 @@ class Product:
         groups = max(min(math.prod(sharers) * self.chunks, room // max(size, 1), blocks(_ENOUGH_PROGRAMS, programs)), 1)
         strides = [math.prod(shape[axis + 1 :]) if shape[axis] > 1 else 0 for axis in range(4)]
         shares = Pairs(schedule.scratch(groups * size), *strides, ONE, size)
-        return Sharing(shares, groups, *sharers), programs * groups
+        return shares, Sharing(groups, *sharers), programs * groups
 
-    def _sum_bias_shares(self, sharing: Sharing) -> None:
+    def _sum_bias_shares(self, shares: Pairs | None, sharing: Sharing) -> None:
         layout, chosen = self.schedule.call.layouts.d_bias, tiles.BIAS_SUM
         assert layout is not None
         batch, slices, heads, queries, keys = layout.shape
@@ -144,7 +146,7 @@ class Product:
             batch * slices * heads * blocks(queries * keys, chosen.own),
             chosen,
             extent=Extent(slices, heads, ONE, queries, keys),
-            shares=sharing.d_bias,
+            shares=shares,
             d_bias=self.schedule.pairs("d_bias"),
             groups=sharing.groups,
             plan=Plan(chosen.own, chosen.other, "ieee"),

@@ -8,8 +8,8 @@ import triton.language as tl
 from torch import Tensor
 
 from weaver_kernels.backends.interface import Call, Tensors
-from weaver_kernels.backends.triton.configuration import VECTOR_BYTES, Configuration
-from weaver_kernels.backends.triton.kernels.arguments import Layout, Pairs, Rows, Slot
+from weaver_kernels.backends.triton.configuration import VECTOR_BYTES, Configuration, Stage
+from weaver_kernels.backends.triton.kernels.arguments import Layout, Pairs, PerNode, Rows, Slot
 from weaver_kernels.backends.triton.tiles import Split, Tiles
 
 ONE = tl.constexpr(1)
@@ -44,7 +44,7 @@ class Operand(NamedTuple):
     unit: int  # divides the strides, but for `step` if `by_node`
     by_node: bool = False  # a node's steps lie side by side
     low_plane: int = 0
-    scales: Slot = None
+    scales: PerNode | None = None
     transposed: bool = False  # its steps are the call's nodes, so no kernel may depend on their number
 
     def rows(self, split: Split) -> Rows:
@@ -99,6 +99,10 @@ class Schedule:
         self.scratch_bytes += round_up(max(elements, 1) * dtype.itemsize, _SCRATCH_ALIGNMENT)
         return self._slot(_SCRATCH, first, Pointer(dtype, VECTOR_BYTES))
 
+    def per_node(self, nodes: int, stage: Stage) -> PerNode:
+        tile = max(max(chosen.own, chosen.other) for chosen in (stage.forward, stage.by_query, stage.by_key))
+        return PerNode(self.scratch(self.problems * round_up(nodes, tile)).value, tile)
+
     def operand(self, name: str) -> Operand:
         layout: Tensor = getattr(self.call.layouts, name)
         unit, strides = self.configuration.unit(name), layout.stride()
@@ -116,7 +120,7 @@ class Schedule:
         node = 2 * plane if planes else plane
         slot, head = self.scratch(self.problems * nodes * node, dtype), nodes * node
         rows = Operand(slot, *self._outer_strides(head), width, node, head, steps, width, unit, by_node=True)
-        return rows._replace(low_plane=plane, scales=self.scratch(self.problems * nodes)) if planes else rows
+        return rows._replace(low_plane=plane, scales=self.per_node(nodes, self.configuration.space)) if planes else rows
 
     def shares(self, chunks: int, nodes: int, width: int) -> Operand:
         """float32 scratch for each chunk's share of d_q or d_k."""

@@ -3,13 +3,28 @@
 A kernel's first argument, `memory`, is the tuple of its pass's addresses. It is all that changes from call to call:
 the other arguments name an address by its slot, and are built once. Tuples hold run-time numbers, while dataclasses,
 `tl.constexpr` values and None are known when compiling.
+
+A tuple that holds both tuples and other things must end with a constexpr. Triton 3.6 otherwise takes the inner tuples'
+constexprs for None after a loop or a branch.
 """
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import triton.language as tl
+
+from weaver_kernels.backends.triton.drivers import interpreted
+
 Slot = Any  # a constexpr index into `memory`
 Number = Any  # an int, or a constexpr one
+
+
+def _given(x: Any, _semantic: Any = None) -> tl.constexpr:
+    """For kernels: `x is not None`, which Triton 3.6 cannot ask of a tuple that holds a None or a dataclass."""
+    return tl.constexpr((x.value if isinstance(x, tl.constexpr) else x) is not None)
+
+
+given = _given if interpreted() else tl.core.builtin(_given)
 
 
 @dataclass(frozen=True)
@@ -26,6 +41,14 @@ class Layout:
     low_plane: int = 0  # see `planes`: how far a column's low half stands from its high half
 
 
+@dataclass(frozen=True)
+class PerNode:
+    """float32 (B,S,H,N), padded to whole tiles: a mask would cost the main loops more than the load itself."""
+
+    slot: int
+    tile: int
+
+
 class Rows(NamedTuple):
     """A tensor (B,S,P,N,H,D), by its strides. A row holds one node's columns: every step's head."""
 
@@ -37,7 +60,7 @@ class Rows(NamedTuple):
     head: int
     columns: Number
     layout: Layout
-    scales: Slot = None  # (B,S,H,N), if the rows are planes
+    scales: PerNode | None = None  # if the rows are planes
 
 
 class Pairs(NamedTuple):
@@ -67,7 +90,7 @@ class Side(NamedTuple):
 
     rows: Rows  # q or k
     value_rows: Rows | None = None  # out or d_out; v. (Triton's tuples have an attribute `values` of their own.)
-    terms: Slot = None  # (B,S,H,nodes) norm terms or, for softmax's queries, (B,S,H,chunks,M) means of d_scores
+    terms: PerNode | None = None  # of the norms
     d_rows: Rows | None = None
     d_values: Rows | None = None
     offsets: Slot = None  # where each node's edges start in `entries`
@@ -86,7 +109,9 @@ class Pairing(NamedTuple):
     seed: Slot = None
     threshold: int = 0  # of dropout
     weights: Pairs | None = None  # or their gradient
+    d_bias: Pairs | None = None  # or its shares
     log_sum_exp: Slot = None
+    means: Slot = None  # (B,S,H,chunks,M) of d_scores under the weights
     masses: Slot = None  # (B,S,H,M) inverse sums of the recomputed weights, with a bias
 
 
@@ -97,7 +122,6 @@ class Sharing(NamedTuple):
     group's items in turn, and adds up their gradients in that group's share.
     """
 
-    d_bias: Pairs
     groups: Number
     batches: Number  # this and the next two: the size of an axis that shares the bias, and otherwise 1
     slices: Number
@@ -138,8 +162,8 @@ class Vectors(NamedTuple):
     """q or k, and where to store what the products need of each row."""
 
     rows: Rows
-    terms: Slot
     planes: Rows | None
+    terms: PerNode | None
 
 
 @dataclass(frozen=True)

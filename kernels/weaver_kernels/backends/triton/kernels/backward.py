@@ -9,13 +9,14 @@ import triton.language as tl
 
 from weaver_kernels.backends.triton.kernels import bias as bias_gradient
 from weaver_kernels.backends.triton.kernels import blocks, dropout, pairs, products, rules
+from weaver_kernels.backends.triton.kernels.arguments import given
 
 
 @triton.jit
 def differentiate(memory, extent, own, other, pairing, sharing, plan: tl.constexpr):
     """One side. Under softmax the queries go first, since they leave their means for the keys."""
     tiles = blocks.tile_count(extent.keys if plan.by_key else extent.queries, plan.own)
-    if sharing is None:
+    if not given(sharing):
         _side(blocks.locate(memory, extent, tiles, extent.chunks), extent, own, other, pairing, None, 0, plan)
     else:
         first, span = bias_gradient.own_items(extent, sharing, tiles)
@@ -53,17 +54,16 @@ def _side(place, extent, own, other, pairing, sharing, item, plan: tl.constexpr)
     if plan.by_key:
         d_values = blocks.zero_rows(own.d_values, plan.own)
     if plan.score == "softmax":
-        means = place.memory[other.terms if plan.by_key else own.terms]
-        means += (place.problem * extent.chunks + place.chunk) * extent.queries
+        means = place.memory[pairing.means] + (place.problem * extent.chunks + place.chunk) * extent.queries
         if not plan.by_key:
             log_sums = tl.load(blocks.per_node(pairing.log_sum_exp, place, own_count, tile.nodes), tile.exists, 0.0)
             mean, mass = zeros, zeros
             weighted_keys = blocks.zero_rows(own.rows, plan.own)
     elif plan.score != "dot":
-        own_terms = tl.load(blocks.per_node(own.terms, place, own_count, tile.nodes), tile.present, 1.0)  # no 0 / 0
+        own_terms = tl.load(blocks.padded_per_node(own.terms, place, own_count, tile.nodes))
         summed_pulls = zeros
 
-    first, end, cursor = pairs.begin(place, extent, own, tile, plan, sharing is not None)
+    first, end, cursor = pairs.begin(place, extent, own, tile, plan, given(sharing))
     for done in range(first, end, plan.other):
         visit = pairs.step(place, own, pairing, tile, cursor, done, end, plan)
         other_rows = products.load(other.rows, place, other_count, visit.nodes, visit.present)
@@ -95,16 +95,16 @@ def _side(place, extent, own, other, pairing, sharing, item, plan: tl.constexpr)
             if plan.score == "dot":
                 scores, d_dots = dots * pairing.logit_scale, d_bias
             else:
-                terms = tl.load(blocks.per_node(other.terms, place, other_count, visit.nodes), visit.present, 0.0)
-                scores, factors = rules.normed_scores(dots, own_terms, terms, plan.score)
-                d_dots, pulls = rules.normed_derivatives(d_bias, scores, factors, plan.score)
+                terms = tl.load(blocks.padded_per_node(other.terms, place, other_count, visit.nodes))
+                scores, factors = rules.normed_scores(dots, own_terms, terms, plan)
+                d_dots, pulls = rules.normed_derivatives(d_bias, scores, factors, plan)
                 summed_pulls += tl.sum(pulls, 1)
-            if pairing.bias is not None:
+            if given(pairing.bias):
                 scores += bias
             scores = pairs.restrict(scores, visit, pairing, plan)
 
-        if sharing is not None:
-            bias_gradient.add_gradient(d_bias * pairing.gain, place, sharing, item, tile, visit, plan)
+        if given(sharing):
+            bias_gradient.add_gradient(d_bias * pairing.gain, place, pairing.d_bias, sharing, item, tile, visit, plan)
         d_rows = products.add_weighted(other.rows, d_rows, d_dots, other_rows, plan, True)
         if plan.by_key:
             d_values = products.add_weighted(other.value_rows, d_values, scores, other_values, plan)
@@ -112,7 +112,7 @@ def _side(place, extent, own, other, pairing, sharing, item, plan: tl.constexpr)
     if plan.score == "softmax" or plan.score == "dot":
         d_rows = blocks.scale_all(d_rows, pairing.logit_scale)
     else:
-        d_rows = rules.add_pulls(d_rows, summed_pulls, own_terms, products.as_block(own.rows, own_rows), plan.score)
+        d_rows = rules.add_pulls(d_rows, summed_pulls, own_terms, products.as_block(own.rows, own_rows), plan)
     if plan.by_key:
         blocks.store_rows(own.d_values, place, tile.nodes, tile.exists, blocks.scale_all(d_values, pairing.gain))
     elif plan.score == "softmax":
@@ -133,7 +133,7 @@ def _by_query(slot, place, extent, visit):
 @triton.jit
 def _before_dropout(d_scores, place, extent, pairing, tile, visit, plan: tl.constexpr):
     """The gradient of softmax's own result, but for the gain. The first chunk takes that of the returned weights."""
-    if pairing.weights is not None:
+    if given(pairing.weights):
         d_weights = pairs.load(pairing.weights, place, tile, visit, plan)
         d_scores += tl.where(visit.allowed & (place.chunk == 0), d_weights, 0.0)
     return dropout.drop(d_scores, place, extent, pairing, tile.nodes, visit.nodes, plan)
@@ -142,7 +142,7 @@ def _before_dropout(d_scores, place, extent, pairing, tile, visit, plan: tl.cons
 @triton.jit
 def differentiate_short_softmax(memory, extent, queries, keys, pairing, sharing, plan: tl.constexpr):
     """Every gradient of an unmasked slice that is one tile, from one reading of its inputs."""
-    if sharing is None:
+    if not given(sharing):
         _short_softmax(blocks.locate(memory, extent, 1, extent.chunks), extent, queries, keys, pairing, None, 0, plan)
     else:
         first, span = bias_gradient.own_items(extent, sharing, 1)
@@ -170,11 +170,13 @@ def _short_softmax(place, extent, queries, keys, pairing, sharing, item, plan: t
     logits = rules.logits(products.inner_products(q, k, plan), bias, visit.allowed, pairing)
     scores = rules.tile_softmax(logits, pairing)
     d_logits = rules.tile_softmax_derivatives(d_scores, scores) * pairing.gain
-    if sharing is not None:
-        bias_gradient.add_gradient(d_logits, place, sharing, item, tile, visit, plan)
+    if given(sharing):
+        bias_gradient.add_gradient(d_logits, place, pairing.d_bias, sharing, item, tile, visit, plan)
 
     scores = dropout.drop(scores, place, extent, pairing, tile.nodes, visit.nodes, plan)
-    d_v = products.accumulate(blocks.zero_rows(keys.value_rows, plan.other), tl.trans(scores), d_out, plan.precision)
+    d_v = products.accumulate(
+        blocks.zero_rows(keys.value_rows, plan.other), tl.trans(scores), d_out, tl.constexpr(plan.precision)
+    )
     blocks.store_rows(keys.d_values, place, visit.nodes, visit.exists, blocks.scale_all(d_v, pairing.gain))
     d_dots = d_logits * pairing.logit_scale
     d_q = products.accumulate_derivatives(blocks.zero_rows(queries.rows, plan.own), d_dots, k, plan)

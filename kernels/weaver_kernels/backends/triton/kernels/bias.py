@@ -26,9 +26,9 @@ def locate_item(memory, extent, sharing, tiles, item):
 
 
 @triton.jit
-def add_gradient(gradient, place, sharing, item, tile, visit, plan: tl.constexpr):
-    pointers, inside = pairs.pointers(sharing.d_bias, place, tile, visit, plan)
-    pointers += (item % sharing.groups).to(tl.int64) * sharing.d_bias.share
+def add_gradient(gradient, place, d_bias, sharing, item, tile, visit, plan: tl.constexpr):
+    pointers, inside = pairs.pointers(d_bias, place, tile, visit, plan)
+    pointers += (item % sharing.groups).to(tl.int64) * d_bias.share
     so_far = tl.load(pointers, inside & (item >= sharing.groups), 0.0)
     tl.store(pointers, so_far + pairs.for_storing(gradient, visit, plan), inside)
 

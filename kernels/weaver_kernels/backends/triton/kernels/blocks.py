@@ -63,6 +63,23 @@ def per_node(slot, place, count, nodes):
 
 
 @triton.jit
+def _padded_count(x: tl.constexpr, count):
+    return tile_count(count, x.tile) * x.tile
+
+
+@triton.jit
+def padded_per_node(x: tl.constexpr, place, count, nodes):
+    """Pointers into a `PerNode`."""
+    return per_node(x.slot, place, _padded_count(x, count), nodes)
+
+
+@triton.jit
+def store_padding(x: tl.constexpr, place, count, value: tl.constexpr):
+    nodes = count + tl.arange(0, x.tile)
+    tl.store(padded_per_node(x, place, count, nodes), value, (nodes < _padded_count(x, count)) & (place.tile == 0))
+
+
+@triton.jit
 def _part(x, place, starts, present, part: tl.constexpr):
     """The pointers of one part, and which of them are inside the tensor."""
     columns = part * x.layout.part + tl.arange(0, x.layout.part)

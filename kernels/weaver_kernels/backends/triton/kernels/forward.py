@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 
 from weaver_kernels.backends.triton.kernels import blocks, dropout, pairs, products, rules
+from weaver_kernels.backends.triton.kernels.arguments import given
 
 
 @triton.jit
@@ -17,7 +18,7 @@ def attend(memory, extent, queries, keys, pairing, plan: tl.constexpr):
         peak = tl.full((plan.own,), rules.LOWEST, tl.float32)
         mass = tl.full((plan.own,), 0.0, tl.float32)
     elif plan.score != "dot":
-        query_terms = rules.norm_terms(products.as_block(queries.rows, q), pairing.eps, plan.score)
+        query_terms = rules.norm_terms(products.as_block(queries.rows, q), pairing.eps, plan)
 
     first, end, cursor = pairs.begin(place, extent, queries, tile, plan, False)
     for done in range(first, end, plan.other):
@@ -38,9 +39,9 @@ def attend(memory, extent, queries, keys, pairing, plan: tl.constexpr):
             if plan.score == "dot":
                 scores = dots * pairing.logit_scale
             else:
-                terms = tl.load(blocks.per_node(keys.terms, place, extent.keys, visit.nodes), visit.present, 0.0)
-                scores, _factors = rules.normed_scores(dots, query_terms, terms, plan.score)
-            if pairing.bias is not None:
+                terms = tl.load(blocks.padded_per_node(keys.terms, place, extent.keys, visit.nodes))
+                scores, _factors = rules.normed_scores(dots, query_terms, terms, plan)
+            if given(pairing.bias):
                 scores += bias
             scores = pairs.restrict(scores, visit, pairing, plan)
         total = products.add_weighted(keys.value_rows, total, scores, values, plan)
@@ -53,7 +54,7 @@ def attend(memory, extent, queries, keys, pairing, plan: tl.constexpr):
     else:
         total = blocks.scale_all(total, pairing.gain)
     blocks.store_rows(queries.value_rows, place, tile.nodes, tile.exists, total)
-    if pairing.weights is not None:  # noqa: SIM102, since only this condition is known when compiling
+    if given(pairing.weights):  # noqa: SIM102, since only this condition is known when compiling
         if place.chunk == 0:
             _store_weights(place, extent, queries, keys, pairing, tile, q, peak, pairing.gain / mass, plan)
 

@@ -9,23 +9,27 @@ import triton
 import triton.language as tl
 
 from weaver_kernels.backends.triton.kernels import blocks, pairs, planes, products, rules, temporal
+from weaver_kernels.backends.triton.kernels.arguments import given
 
 
 @triton.jit
 def prepare(memory, extent, queries, keys, present, eps, time, steps, values, upstream, sweep: tl.constexpr):
     """Stores norm terms and planes of q and k, u = factor @ v (or v itself, without `time`) and a copy of d_out."""
     place = _locate(memory, extent, sweep)
-    _prepare_vectors(queries, place, extent.queries, eps, sweep)
-    _prepare_vectors(keys, place, extent.keys, eps, sweep)
-    if time is not None:
+    _prepare_vectors(queries, place, None, extent.queries, eps, sweep)
+    _prepare_vectors(keys, place, present, extent.keys, eps, sweep)
+    if given(values):
+        _pad_scales(values.target, place, extent.keys)
+    if given(time):
         factor = temporal.factor(time, place, steps)
         for done in range(0, sweep.nodes * sweep.lanes, sweep.columns):
             v = _load(values.source, place, present, done, extent.keys, 0, steps[1], sweep)
-            u = products.product(factor.to(v.dtype), v, None, sweep.precision) * time.pairing.gain
+            u = products.product(factor.to(v.dtype), v, None, tl.constexpr(sweep.precision)) * time.pairing.gain
             _store(values.target, u, place, done, extent.keys, 0, steps[0], sweep)
-    elif values is not None:
+    elif given(values):
         _copy(values, place, present, extent.keys, steps[1], sweep)
-    if upstream is not None:
+    if given(upstream):
+        _pad_scales(upstream.target, place, extent.queries)
         _copy(upstream, place, None, extent.queries, steps[0], sweep)
 
 
@@ -33,18 +37,20 @@ def prepare(memory, extent, queries, keys, present, eps, time, steps, values, up
 def finish(memory, extent, sums, present, time, steps, v, d_v, shares, sweep: tl.constexpr):
     """Sums the chunks' shares of d_q and d_k. From d_u, stores d_v and a share of the temporal factor's gradient."""
     place = _locate(memory, extent, sweep)
-    if sums is not None:
+    if given(sums):
         _sum_chunks(sums[0], place, extent.queries, extent.chunks, sweep)
         _sum_chunks(sums[1], place, extent.keys, extent.chunks, sweep)
-    if time is not None:
+    if given(time):
         transposed = tl.trans(temporal.factor(time, place, steps))
         d_factor = tl.full((sweep.steps, sweep.steps), 0.0, tl.float32)
         for done in range(0, sweep.nodes * sweep.lanes, sweep.columns):
             d_u = _load(d_v.source, place, None, done, extent.keys, 0, steps[0], sweep)
             values = _load(v, place, present, done, extent.keys, 0, steps[1], sweep)
-            unmixed = products.product(transposed.to(d_u.dtype), d_u, None, sweep.precision) * time.pairing.gain
+            unmixed = (
+                products.product(transposed.to(d_u.dtype), d_u, None, tl.constexpr(sweep.precision)) * time.pairing.gain
+            )
             _store(d_v.target, unmixed, place, done, extent.keys, 0, steps[1], sweep)
-            d_factor = products.product(d_u, tl.trans(values), d_factor, sweep.precision)
+            d_factor = products.product(d_u, tl.trans(values), d_factor, tl.constexpr(sweep.precision))
         lanes = tl.arange(0, sweep.steps)
         start = temporal.share(shares, place, _tile_count(extent, sweep), place.tile, sweep.steps)
         tl.store(start + lanes[:, None] * sweep.steps + lanes[None, :], d_factor)
@@ -61,15 +67,21 @@ def _locate(memory, extent, sweep: tl.constexpr):
 
 
 @triton.jit
-def _prepare_vectors(x, place, count, eps, sweep: tl.constexpr):
+def _prepare_vectors(x, place, present, count, eps, sweep: tl.constexpr):
     nodes = place.tile * sweep.nodes + tl.arange(0, sweep.nodes)
-    block = blocks.load_rows(x.rows, place, nodes, nodes < count)
+    block = blocks.load_rows(x.rows, place, nodes, pairs.present_keys(place, present, nodes, nodes < count))
     if x.terms is not None:
-        tl.store(
-            blocks.per_node(x.terms, place, count, nodes), rules.norm_terms(block, eps, sweep.score), nodes < count
-        )
-    if x.planes is not None:
+        terms = rules.norm_terms(block, eps, sweep)
+        tl.store(blocks.padded_per_node(x.terms, place, count, nodes), terms, nodes < count)
+        blocks.store_padding(x.terms, place, count, 1.0)  # so that no score is 0 / 0
+    if given(x.planes):
         planes.store(x.planes, place, count, nodes, nodes < count, block)
+
+
+@triton.jit
+def _pad_scales(x, place, count):
+    if x.scales is not None:
+        blocks.store_padding(x.scales, place, count, 0.0)
 
 
 @triton.jit
@@ -119,7 +131,7 @@ def _store(target, block, place, done, count, first_step, steps, sweep: tl.const
         by_node = tl.reshape(block, (sweep.steps, held, sweep.lanes))
         scales, inverses = planes.scales_for(tl.max(tl.max(tl.abs(by_node), 0), 1))
         nodes = place.tile * sweep.nodes + done // sweep.lanes + tl.arange(0, held)
-        tl.store(blocks.per_node(target.scales, place, count, nodes), scales, nodes < count)
+        tl.store(blocks.padded_per_node(target.scales, place, count, nodes), scales, nodes < count)
         high, low = planes.split(tl.reshape(by_node * inverses[None, :, None], (sweep.steps, sweep.columns)))
         tl.store(pointers, high, inside)
         tl.store(pointers + target.layout.low_plane, low, inside)

@@ -13,6 +13,7 @@ import triton
 import triton.language as tl
 
 from weaver_kernels.backends.triton.kernels import blocks
+from weaver_kernels.backends.triton.kernels.arguments import given
 
 
 class Tile(NamedTuple):
@@ -35,7 +36,7 @@ class Visit(NamedTuple):
 
 @triton.jit
 def present_keys(place, present, keys, exists):
-    if present is not None:
+    if given(present):
         exists &= tl.load(blocks.row_starts(present, place, keys), exists, 0) != 0
     return exists
 
@@ -91,7 +92,7 @@ def step(place, own, pairing, tile, cursor, done, end, plan: tl.constexpr):
             words = tl.where((lanes // 32 == word)[None, :], further[:, None], words)
         allowed = (words & (1 << (nodes % 32))[None, :]) != 0
 
-    if pairing.present is not None:
+    if given(pairing.present):
         if plan.by_key:
             allowed &= tile.present[:, None]
         else:
@@ -105,7 +106,7 @@ def step(place, own, pairing, tile, cursor, done, end, plan: tl.constexpr):
 @triton.jit
 def restrict(x, visit, pairing, plan: tl.constexpr):
     """Signed scores or their gradients, with zeros where not allowed. Mere padding, a row of zeros, scores 0 anyway."""
-    if plan.pairs != "all" or plan.causal or pairing.present is not None:
+    if plan.pairs != "all" or plan.causal or given(pairing.present):
         x = tl.where(visit.allowed, x, 0.0)
     return x
 
@@ -126,7 +127,7 @@ def pointers(x, place, tile, visit, plan: tl.constexpr):
 @triton.jit
 def load(x, place, tile, visit, plan: tl.constexpr):
     """Zero if there is no such tensor."""
-    if x is None:
+    if not given(x):
         values = 0.0
     else:
         found, inside = pointers(x, place, tile, visit, plan)

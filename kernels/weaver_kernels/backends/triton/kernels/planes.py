@@ -30,7 +30,7 @@ def load(x, place, count, nodes, present):
     starts = blocks.row_starts(x, place, nodes)
     high = blocks.load_from(x, place, starts, present)
     low = blocks.load_from(x, place, starts + x.layout.low_plane, present)
-    return high, low, tl.load(blocks.per_node(x.scales, place, count, nodes), present, 0.0)
+    return high, low, tl.load(blocks.padded_per_node(x.scales, place, count, nodes))
 
 
 @triton.jit
@@ -44,7 +44,8 @@ def store(x, place, count, nodes, present, block):
     starts = blocks.row_starts(x, place, nodes)
     blocks.store_at(x, place, starts, present, [half[0] for half in halves])
     blocks.store_at(x, place, starts + x.layout.low_plane, present, [half[1] for half in halves])
-    tl.store(blocks.per_node(x.scales, place, count, nodes), scales, present)
+    tl.store(blocks.padded_per_node(x.scales, place, count, nodes), scales, present)
+    blocks.store_padding(x.scales, place, count, 0.0)
 
 
 @triton.jit

@@ -39,9 +39,9 @@ def product(a, b, total, precision: tl.constexpr, swapped: tl.constexpr = False)
 @triton.jit
 def inner_products(a, b, plan: tl.constexpr):
     """a @ b^T for two blocks."""
-    total = product(a[0], tl.trans(b[0]), None, plan.precision, plan.by_key)
+    total = product(a[0], tl.trans(b[0]), None, tl.constexpr(plan.precision), plan.by_key)
     for part in tl.static_range(1, len(a)):
-        total = product(a[part], tl.trans(b[part]), total, plan.precision, plan.by_key)
+        total = product(a[part], tl.trans(b[part]), total, tl.constexpr(plan.precision), plan.by_key)
     return total
 
 
@@ -68,9 +68,9 @@ def accumulate_derivatives(total, weights, block, plan: tl.constexpr):
     else:
         factors = block
         rounded = weights.to(block[0].dtype)
-    total = accumulate(total, rounded, factors, plan.precision)
+    total = accumulate(total, rounded, factors, tl.constexpr(plan.precision))
     if plan.exact_weights and block[0].dtype != tl.float32:
-        total = accumulate(total, weights - rounded.to(tl.float32), factors, plan.precision)
+        total = accumulate(total, weights - rounded.to(tl.float32), factors, tl.constexpr(plan.precision))
     return total
 
 
@@ -101,5 +101,5 @@ def add_weighted(x, total, weights, loaded, plan: tl.constexpr, derivatives: tl.
     elif derivatives:
         result = accumulate_derivatives(total, weights, loaded, plan)
     else:
-        result = accumulate(total, weights, loaded, plan.precision)
+        result = accumulate(total, weights, loaded, tl.constexpr(plan.precision))
     return result

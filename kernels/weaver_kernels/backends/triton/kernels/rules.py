@@ -10,6 +10,7 @@ import triton.language as tl
 
 from weaver_kernels.backends.triton.drivers import interpreted
 from weaver_kernels.backends.triton.kernels import blocks
+from weaver_kernels.backends.triton.kernels.arguments import given
 
 LOWEST = tl.constexpr(-3.4028234663852886e38)  # a peak that is finite, so that a row with no pair gives no inf - inf
 _COMPILED = tl.constexpr(not interpreted())
@@ -26,20 +27,20 @@ def _reciprocal(x):
 
 
 @triton.jit
-def norm_terms(block, eps, score: tl.constexpr):
+def norm_terms(block, eps, plan: tl.constexpr):
     """Each row's term."""
     wide = blocks.widen(block)
     squares = wide[0] * wide[0]
     for part in tl.static_range(1, len(block)):
         squares += wide[part] * wide[part]
     norms = tl.sum(squares, 1)
-    return tl.rsqrt(norms + eps) if score == "cosine" else norms + 0.5 * eps
+    return tl.rsqrt(norms + eps) if plan.score == "cosine" else norms + 0.5 * eps
 
 
 @triton.jit
-def normed_scores(dots, own_terms, other_terms, score: tl.constexpr):
+def normed_scores(dots, own_terms, other_terms, plan: tl.constexpr):
     """The Tanimoto or cosine scores, and the factors that made them out of the dots."""
-    if score == "tanimoto":
+    if plan.score == "tanimoto":
         factors = _reciprocal(own_terms[:, None] + other_terms[None, :] - dots)
     else:
         factors = own_terms[:, None] * other_terms[None, :]
@@ -47,10 +48,10 @@ def normed_scores(dots, own_terms, other_terms, score: tl.constexpr):
 
 
 @triton.jit
-def normed_derivatives(d_scores, scores, factors, score: tl.constexpr):
+def normed_derivatives(d_scores, scores, factors, plan: tl.constexpr):
     """d_dots and pulls."""
     d_dots = d_scores * factors
-    if score == "tanimoto":
+    if plan.score == "tanimoto":
         pulls = d_dots * scores
         d_dots += pulls
     else:
@@ -59,27 +60,27 @@ def normed_derivatives(d_scores, scores, factors, score: tl.constexpr):
 
 
 @triton.jit
-def add_pulls(d_rows, summed_pulls, terms, rows, score: tl.constexpr):
+def add_pulls(d_rows, summed_pulls, terms, rows, plan: tl.constexpr):
     """The part of a gradient that comes through the norms."""
-    return blocks.add_scaled_rows(d_rows, summed_pulls * (-2.0 if score == "tanimoto" else -terms * terms), rows)
+    return blocks.add_scaled_rows(d_rows, summed_pulls * (-2.0 if plan.score == "tanimoto" else -terms * terms), rows)
 
 
 @triton.jit
 def logits(dots, bias, allowed, pairing):
     """In base 2, as is the log-sum-exp; but with a bias in base e, since a bias may be too large to scale."""
     scale = pairing.logit_scale
-    found = dots * (scale * _LOG2_E) if pairing.bias is None else tl.fma(dots, scale, bias)
+    found = tl.fma(dots, scale, bias) if given(pairing.bias) else dots * (scale * _LOG2_E)
     return tl.where(allowed, found, float("-inf"))
 
 
 @triton.jit
 def exp(x, pairing):
-    return tl.exp2(x if pairing.bias is None else x * _LOG2_E)
+    return tl.exp2(x * _LOG2_E if given(pairing.bias) else x)
 
 
 @triton.jit
 def log(x, pairing):
-    return tl.log2(x) if pairing.bias is None else tl.log(x)
+    return tl.log(x) if given(pairing.bias) else tl.log2(x)
 
 
 @triton.jit

@@ -22,9 +22,9 @@ def _load(time, place, steps):
 
 
 @triton.jit
-def _normed_scores(q, k, dots, eps, score: tl.constexpr):
-    query_terms, key_terms = rules.norm_terms(q, eps, score), rules.norm_terms(k, eps, score)
-    scores, factors = rules.normed_scores(dots, query_terms, key_terms, score)
+def _normed_scores(q, k, dots, eps, plan: tl.constexpr):
+    query_terms, key_terms = rules.norm_terms(q, eps, plan), rules.norm_terms(k, eps, plan)
+    scores, factors = rules.normed_scores(dots, query_terms, key_terms, plan)
     return scores, factors, query_terms, key_terms
 
 
@@ -38,7 +38,7 @@ def factor(time, place, steps):
     elif time.plan.score == "dot":
         scores = dots * time.pairing.logit_scale
     else:
-        scores = _normed_scores(q, k, dots, time.pairing.eps, time.plan.score)[0]
+        scores = _normed_scores(q, k, dots, time.pairing.eps, time.plan)[0]
     return tl.where(allowed, scores, 0.0)
 
 
@@ -70,10 +70,10 @@ def differentiate_time(memory, extent, time, shares, tiles, d_q, d_k, group: tl.
     elif time.plan.score == "dot":
         d_dots = d_scores * time.pairing.logit_scale
     else:
-        scores, factors, query_terms, key_terms = _normed_scores(q, k, dots, time.pairing.eps, time.plan.score)
-        d_dots, pulls = rules.normed_derivatives(d_scores, scores, factors, time.plan.score)
-        d_queries = rules.add_pulls(d_queries, tl.sum(pulls, 1), query_terms, q, time.plan.score)
-        d_keys = rules.add_pulls(d_keys, tl.sum(pulls, 0), key_terms, k, time.plan.score)
+        scores, factors, query_terms, key_terms = _normed_scores(q, k, dots, time.pairing.eps, time.plan)
+        d_dots, pulls = rules.normed_derivatives(d_scores, scores, factors, time.plan)
+        d_queries = rules.add_pulls(d_queries, tl.sum(pulls, 1), query_terms, q, time.plan)
+        d_keys = rules.add_pulls(d_keys, tl.sum(pulls, 0), key_terms, k, time.plan)
     lanes = tl.arange(0, size)
     d_queries = products.accumulate(d_queries, d_dots, blocks.widen(k), "ieee")
     blocks.store_rows(d_q, place, lanes, lanes < extent.queries, d_queries)
