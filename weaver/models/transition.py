@@ -87,5 +87,5 @@ class Regions(nn.Module):
         nn.init.zeros_(self.merge.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        averages = torch.bmm(self.members.softmax(1).expand(len(x), -1, -1), rms_norm(x))
-        return torch.baddbmm(x, self.mixture.expand(len(x), -1, -1), self.merge(rms_norm(averages)))
+        averages = torch.bmm(self.members.softmax(1).expand(x.shape[0], -1, -1), rms_norm(x))
+        return torch.baddbmm(x, self.mixture.expand(x.shape[0], -1, -1), self.merge(rms_norm(averages)))

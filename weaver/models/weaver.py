@@ -213,7 +213,7 @@ class Weaver(Forecaster):
             state = state + self.attention(visible, self.step_code, self.node_code).transpose(1, 2)
         hidden = self.flatten(state.flatten(2))
         if self.shortcut is not None:
-            code = self.node_code.expand(len(history), -1, -1)
+            code = self.node_code.expand(history.shape[0], -1, -1)
             hidden = hidden + self.shortcut(torch.cat([*columns, CHANGE_GAIN * (history - last), code], dim=-1))
         if profile is None:
             return (last + self._transition(hidden)).transpose(1, 2)
