@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from weaver_kernels import SpatialMask, masked_attention
+from weaver_kernels.watching import torch_is_watching
 
 _BLOCKS = -1e4  # models write this, or something lower, for -inf
 _BIASED_DENSITY = 0.2  # above it, a bias is cheaper to read where it is than to pick out
@@ -84,19 +85,7 @@ def holds_bias(mask: Tensor | None) -> bool:
 
 def is_readable(mask: Tensor) -> bool:
     """Whether Python may look at its values: not from a GPU, which would have to wait, nor while torch records."""
-    if not mask.is_cpu or torch.compiler.is_compiling():
-        return False
-    return not is_transformed(mask) and torch._C._len_torch_dispatch_stack() == 0
-
-
-def is_transformed(x: Tensor) -> bool:
-    """Whether x may stand for other values, or carry a tangent. torch has no public way to ask."""
-    return (
-        type(x) not in (Tensor, torch.nn.Parameter)
-        or torch.jit.is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or torch.autograd.forward_ad._current_level >= 0
-    )
+    return mask.is_cpu and not torch_is_watching() and type(mask) in (Tensor, torch.nn.Parameter)
 
 
 def _values(mask: Tensor) -> np.ndarray:

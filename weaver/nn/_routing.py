@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from weaver.nn._pairs import Pairs, as_bias, as_spatial_mask, is_readable, is_transformed
+from weaver.nn._pairs import Pairs, as_bias, as_spatial_mask, is_readable
 from weaver.nn._processor import HAS_MATRIX_UNITS, MKL_IS_SLOW
 from weaver_kernels.backends import KERNEL_BACKENDS, KERNEL_DTYPES, cpu, requested_backend
 from weaver_kernels.dispatch import saved_tensors_are_hooked
@@ -91,9 +91,19 @@ def _needs_torch(query: Tensor, mask: Tensor | None) -> bool:
     return (
         query.dtype not in KERNEL_DTYPES
         or torch.compiler.is_exporting()  # an exported program should not need Weaver without cause
-        or is_transformed(query)
-        or (mask is not None and is_transformed(mask))
+        or _is_transformed(query)
+        or (mask is not None and _is_transformed(mask))
         or not _fused_attention_is_allowed()
+    )
+
+
+def _is_transformed(x: Tensor) -> bool:
+    """Whether x may stand for other values, or carry a tangent. torch has no public way to ask."""
+    return (
+        type(x) not in (Tensor, torch.nn.Parameter)
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
     )
 
 
