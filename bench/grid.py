@@ -128,7 +128,7 @@ DROP_INS = [
     )
 ] + [drop_in("multihead", 170, 12, 4, 32, weights=True)]
 MODELS = [  # IEEAFormer's masks are as dense as six hops on PEMS08 and PEMS07
-    ModelCase("weaver", "train", 207, 8, compiled=True),
+    ModelCase("weaver", "train", 207, 16, compiled=True),
     ModelCase("weaver", "train", 2352, 2),
     ModelCase("weaver", "train", 2352, 2, mask="dense"),
     ModelCase("weaver", "predict", 207, 8),

@@ -52,13 +52,12 @@ def measure(job: Job[ModelCase], device: str, effort: Effort) -> Result:
 
 
 def _prepared(case: ModelCase, series: Series, device: torch.device, settings: dict[str, Any]) -> training.Job:
-    settings = settings | {"model": case.model, "batch_size": case.batch}
-    if case.model == "weaver":
-        job = training.prepare(
-            series, Settings.from_dict(settings | {"graph": "none" if case.mask else "auto"}), device
-        )
-    else:
-        job = training.prepare(series, Settings.from_dict(settings | {"use_masks": False}), device)
+    graph: dict[str, Any] = (
+        {"graph": "none" if case.mask else "auto"} if case.model == "weaver" else {"use_masks": False}
+    )
+    settings = settings | graph | {"model": case.model, "batch_size": case.batch}
+    job = training.prepare(series, Settings.from_dict(settings), device)
+    if case.model == "ieeaformer":  # with synthetic masks
         config = IEEAFormerConfig()
         near, similar = (synthetic_mask(str(name), case.nodes) for name in (case.mask, f"k{config.similar_nodes}"))
         job = dataclasses.replace(job, model=IEEAFormer(job.model.task, config, short_range=near, long_range=similar))
@@ -100,10 +99,8 @@ def _stand_ins(form: str, model: nn.Module) -> dict[str, Callable[..., Tensor]]:
     for mask in filter(None, (getattr(layer, "mask", None) for layer in model.modules())):
         graph, edges = plain.Graph(mask.to_edge_index(), mask.num_nodes), mask.num_edges
         if form == "sparse" and edges <= GATHER_UP_TO * graph.nodes**2:
-            softmaxes[edges], spatials[edges] = (
-                plain.gather_attention("softmax", graph),
-                plain.bag_spatial(score, graph),
-            )
+            softmaxes[edges] = plain.gather_attention("softmax", graph)
+            spatials[edges] = plain.bag_spatial(score, graph)
         else:
             softmaxes[edges], spatials[edges] = dense(mask.to_dense()), plain.dense_spatial(score, mask.to_dense())
 

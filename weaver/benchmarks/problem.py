@@ -50,8 +50,8 @@ class Problem:
 
     def _options(self) -> dict[str, Any]:
         case = self.case
-        options = {"mask": self.mask, "causal": case.causal, "dropout": case.dropout, "return_weights": case.weights}
-        options = {name: value for name, value in options.items() if value}
+        given = {"mask": self.mask, "causal": case.causal, "dropout": case.dropout, "return_weights": case.weights}
+        options: dict[str, Any] = {name: value for name, value in given.items() if value}
         if case.op == "kronecker_attention":
             scale = 1.0 if case.score == "softmax" else (case.steps * self.pairs / case.nodes) ** -0.5  # as the layer's
             options |= {"score": case.score, "scale": scale}
@@ -106,7 +106,7 @@ class Problem:
         if case.op == "attention_over_time":
             return Problem(replace(case, nodes=min(case.nodes, 200)), self.device)
         if case.nodes > _ORACLE_NODES:
-            case, mask = replace(case, nodes=_ORACLE_NODES, mask=mask and f"k{self.pairs // case.nodes}"), None
+            case, mask = replace(case, nodes=_ORACLE_NODES, mask=case.mask and f"k{self.pairs // case.nodes}"), None
         matrices = max(_ORACLE_PAIRS // case.nodes**2, 1)
         heads = min(case.heads, matrices)
         steps = min(case.steps, matrices // heads) if case.op == "masked_attention" else case.steps

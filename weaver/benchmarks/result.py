@@ -66,8 +66,9 @@ class Result:
 
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> Self:
-        fields = {name: value for name, value in row.items() if name in cls.__dataclass_fields__}
-        return cls(**fields | {"contenders": {name: Contender(**c) for name, c in row.get("contenders", {}).items()}})
+        result = cls(**row)
+        result.contenders = {name: Contender(**figures) for name, figures in row.get("contenders", {}).items()}
+        return result
 
     def __str__(self) -> str:
         lines = []
