@@ -55,6 +55,7 @@ void run_slice(const Slice& slice) {
   else plan.backward ? tiled_backward<score>(slice) : tiled_forward<score>(slice);
 
   if (plan.backward && !plan.in_place) unpack_gradients<score>(slice, queries, keys);
+  if (plan.streams_results) finish_streaming();
   slice.team.wait();
 }
 
@@ -114,13 +115,13 @@ Team all_threads() {
 }  // namespace
 
 // Each thread takes whole groups of slices. If some are left over and they are large, all threads then share each
-// slice.
+// slice. They share every slice if one for each of them would crowd the cache.
 extern "C" int WEAVER_LEVEL_ENTRY(const WeaverProblem* problem, int available) {
   Plan plan(*problem);
   plan.divide_among(available);
   const Plan over_steps = plan.over_steps();
   const int threads = plan.threads;
-  const i64 groups = plan.groups.count(), teams = smaller(threads, groups);
+  const i64 groups = plan.groups.count(), teams = plan.crowds_cache() ? 1 : smaller(threads, groups);
 
   Arena per_team{nullptr}, per_thread{nullptr}, for_all{nullptr};
   TeamScratch(per_team, plan), ThreadScratch(per_thread, plan), StepScratch(per_thread, over_steps);
@@ -147,7 +148,7 @@ extern "C" int WEAVER_LEVEL_ENTRY(const WeaverProblem* problem, int available) {
       Lookahead ahead;
       run_slices({plan, team, TeamScratch(arena, plan), local, steps, d_bias, &ahead, {}}, own_groups);
     };
-    const i64 alone = plan.shareable() ? groups - groups % all.size : groups;
+    const i64 alone = plan.crowds_cache() ? 0 : plan.shareable() ? groups - groups % all.size : groups;
     if (all.rank < alone) run({0, 1}, all.rank, all.share(alone, 1, all.rank));
     if (alone < groups) {
       all.wait();

@@ -35,6 +35,24 @@ WEAVER_INLINE void copy_rows(Rows<To> to, Rows<From> from, i64 rows, i64 width, 
   }
 }
 
+// A copy that neither reads its target first nor leaves it in the cache. False unless the rows are whole cache lines,
+// and one store fills a line. `finish_streaming` must follow before another thread reads them.
+#ifdef __AVX512F__
+WEAVER_INLINE bool stream_rows(Matrix to, Matrix from, i64 rows, i64 width, i64 ahead) {
+  if (uintptr_t(to.data) % sizeof(Vec) || to.stride % kLanes || width % kLanes) return false;
+  for (i64 row = 0; row < rows; ++row)
+    for (i64 column = 0; column < width; column += kLanes) {
+      fetch(from[row + ahead] + column);
+      _mm512_stream_ps(to[row] + column, load(from[row] + column));
+    }
+  return true;
+}
+WEAVER_INLINE void finish_streaming() { _mm_sfence(); }
+#else
+WEAVER_INLINE bool stream_rows(Matrix, Matrix, i64, i64, i64) { return false; }
+WEAVER_INLINE void finish_streaming() {}
+#endif
+
 WEAVER_INLINE void clear(float* to, i64 floats) {
   for (i64 i = 0; i < floats; i += kLanes) store(to + i, Vec{});
 }

@@ -24,6 +24,10 @@ void read_step(const Slice& slice, Matrix to, const WeaverTensor& x, i64 step, R
 }
 
 void write_step(const Slice& slice, const WeaverTensor& x, i64 step, Matrix from, Range nodes, i64 width) {
+  if (slice.plan.streams_results) {
+    const Matrix to{(float*)x.data + slice.place.offset_in(x) + step * x.step, x.node};
+    if (stream_rows(to.from(nodes.begin), from, nodes.size(), width, 2 * nodes.size())) return;
+  }
   slice.visit(x, step, [&](auto rows) { copy_block(slice, rows.from(nodes.begin), from, nodes.size(), width); });
 }
 

@@ -55,6 +55,7 @@ struct Place {
 struct Plan : WeaverProblem {
   static constexpr i64 kKeysPerTile = 256;
   static constexpr i64 kCacheFloats = 400'000;          // a slice's inputs, from where the second cache no longer helps
+  static constexpr i64 kLastCacheFloats = 2'000'000;    // of one thread's data, from where the last cache overflows
   static constexpr i64 kGatherCost = 3;                 // of a pair, against its cost in a tile
   static constexpr double kWorkWorthThreads = 200'000;  // multiply-adds; less is done before a second thread has woken
 
@@ -62,6 +63,7 @@ struct Plan : WeaverProblem {
   bool plain;                  // no bias, presence, causal pairs, dropout or weights
   bool outgrows_cache;         // gathered from memory, so it prefetches within a slice, and not the next one
   bool in_place;               // gathered straight from the caller's tensors and into them, with nothing packed
+  bool streams_results;        // they would only push the packed values out of the last cache
   i64 columns;                 // of u and out: out_steps * width
   i64 query_block, key_block;  // of a tile, whose rows are keys and whose lanes are queries
   i64 stage_nodes;             // how many nodes pass through the temporal step at once
@@ -92,6 +94,8 @@ struct Plan : WeaverProblem {
     columns = out_steps * width;
     outgrows_cache = gathered && (queries + keys) * (depth + columns) > kCacheFloats;
     in_place = outgrows_cache && one_step && dtype == kFloat32 && !present.data && smaller(depth, width) >= kLanes;
+    streams_results = outgrows_cache && !in_place && dtype == kFloat32 &&
+                      groups.count() * smaller(queries, keys) * columns > kLastCacheFloats;
     // Small tiles do not repay the pairing. In few dimensions a gradient's terms cancel, and need all their digits.
     paired = kHasPairs && dtype == kBFloat16 && !gathered && keys >= 32 && depth >= 8;
     query_block = smaller(scores_only ? 128 : 64, padded(queries));
@@ -156,6 +160,9 @@ struct Plan : WeaverProblem {
   bool whole_rows() const { return gathered || keys <= key_block; }
   // Smaller slices are left to one thread each. So are tiles of whole rows, as a team divides the keys.
   bool shareable() const { return keys > kKeysPerTile && (gathered || !whole_rows()); }
+  bool crowds_cache() const {
+    return outgrows_cache && !in_place && shareable() && (queries + keys) * columns > kLastCacheFloats;
+  }
 };
 
 }  // namespace
