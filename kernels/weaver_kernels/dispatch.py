@@ -14,7 +14,7 @@ from weaver_kernels.mask import SpatialMask
 from weaver_kernels.plain import attention as plain
 from weaver_kernels.plan import Plan, known_plan, plan_for
 from weaver_kernels.request import Inputs, Options, wanted_by
-from weaver_kernels.watching import torch_is_watching
+from weaver_kernels.watching import exporting_to_onnx, torch_is_watching
 
 _ORDINARY_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None)})
 
@@ -43,7 +43,7 @@ def _attend_checked(inputs: Inputs, options: Options) -> tuple[Tensor, Tensor | 
     if not has_kernels(inputs.q.device, inputs.q.dtype):
         as_composition = options.backend not in KERNEL_BACKENDS  # which refuse, and say why
     elif watched:
-        as_composition = options.backend in PLAIN_BACKENDS or torch.onnx.is_in_onnx_export()
+        as_composition = options.backend in PLAIN_BACKENDS or exporting_to_onnx()
     else:
         as_composition = options.backend in PLAIN_BACKENDS and not saved_tensors_are_hooked()
     if as_composition:

@@ -1,6 +1,11 @@
 """Whether torch has to see what is done to tensors, so that nothing may go behind its back."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import torch
+
+Result = TypeVar("Result")
 
 
 def torch_is_watching() -> bool:
@@ -11,3 +16,14 @@ def torch_is_watching() -> bool:
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
     )
+
+
+def asked_while_compiling(question: Callable[[], Result]) -> Callable[[], Result]:
+    """`torch.compiler.assume_constant_result`, without the second that it takes to import the compiler."""
+    question._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return question
+
+
+@asked_while_compiling  # the compiler would otherwise answer False
+def exporting_to_onnx() -> bool:
+    return torch.onnx.is_in_onnx_export()

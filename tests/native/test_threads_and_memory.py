@@ -84,6 +84,15 @@ def test_slices_that_outgrow_the_cache(harness):
     harness.check(kronecker_attention, harness.kronecker_inputs(p=12, n=n, h=1, d=19), mask=harness.mask(n, 0.01))
 
 
+@pytest.mark.parametrize("harness", [3], indirect=True)
+def test_slices_that_outgrow_the_last_cache(harness):
+    """The threads then share every slice, and the results are streamed."""
+    n = 1300
+    mask = SpatialMask.from_neighbors(torch.randint(n, (n, 5), generator=harness.generator))
+    inputs = harness.kronecker_inputs(p=13, n=n, h=3, dv=64) | {"bias": harness.bias((), 1, mask, n, n)}
+    harness.check(kronecker_attention, inputs, mask=mask)
+
+
 def test_a_library_without_openmp_warns_once(harness, monkeypatch):
     single = cpu.library()._replace(threaded=False)
     monkeypatch.setattr(cpu, "library", lambda: single)

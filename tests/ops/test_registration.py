@@ -1,5 +1,8 @@
 """The ops under torch's own machinery: opcheck, compile and export."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -145,3 +148,8 @@ def test_every_addition_compiles_and_dropout_is_drawn_anew(harness):
     compiled = torch.compile(masked_attention, fullgraph=True, backend="aot_eager")
     assert_same_results(compiled, masked_attention, inputs, **options)
     assert not torch.equal(compiled(**inputs, **options)[1], compiled(**inputs, **options)[1])
+
+
+def test_the_layers_load_without_the_compiler():
+    code = "import sys, weaver.nn; sys.exit('torch._dynamo' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

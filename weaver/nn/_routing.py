@@ -7,6 +7,7 @@ from weaver.nn._pairs import Pairs, as_bias, as_spatial_mask, is_readable
 from weaver.nn._processor import HAS_MATRIX_UNITS, MKL_IS_SLOW
 from weaver_kernels.backends import KERNEL_BACKENDS, KERNEL_DTYPES, cpu, requested_backend
 from weaver_kernels.dispatch import saved_tensors_are_hooked
+from weaver_kernels.watching import asked_while_compiling
 
 # `route` takes some microseconds, which would show in a small call. Two cheaper tests come first: how many numbers the
 # queries hold, and then `is_worth_routing`.
@@ -107,12 +108,12 @@ def _is_transformed(x: Tensor) -> bool:
     )
 
 
-@torch.compiler.assume_constant_result
+@asked_while_compiling
 def _threads() -> int:
     return torch.get_num_threads()
 
 
-@torch.compiler.assume_constant_result
+@asked_while_compiling
 def _fused_attention_is_allowed() -> bool:
     """Not under `sdpa_kernel(SDPBackend.MATH)`. Despite its name, the switch also holds for the CPU."""
     return torch.backends.cuda.flash_sdp_enabled()
