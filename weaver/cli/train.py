@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
     flags = {name: value for name, value in vars(args).items() if value is not None}
     del flags["run_command"]
     assigned = dict(map(_assignment, flags.pop("set", [])))
-    if misplaced := sorted(assigned.keys() & inspect.signature(train).parameters.keys()):
+    if misplaced := sorted(assigned.keys() & (inspect.signature(train).parameters.keys() - {"data"})):
         raise InputError(f"--set does not take {misplaced[0]}; see `weaver train --help`")
     keep_allocator_warm()
     train(**assigned | flags)
