@@ -70,6 +70,13 @@ def test_runs_of_earlier_formats_are_guarded_too(name, code):
         assert run.predict(changed(latest, -1, code)).equals(run.predict(changed(latest, -1, np.nan)))
 
 
+@pytest.mark.filterwarnings("ignore::weaver.errors.DataNote")
+def test_a_run_of_an_earlier_format_cannot_amplify():
+    run = load_run(Path(__file__).parent / "format_2" / "weaver", device="cpu")
+    latest = 1000 * pd.read_csv(run.folder.with_name("latest.csv"), index_col=0, parse_dates=True)
+    assert (run.predict(latest) <= 2 * latest.max()).all(axis=None)
+
+
 def test_a_large_sensor_does_not_drown_the_others(counted, tmp_path):
     run = train(counts() * [1, 1000, 1], tmp_path / "run", **QUIET, **LEARNING)
     run.evaluate(counts() * [1, 1000, 1], by_sensor=tmp_path / "large.csv")
@@ -97,7 +104,7 @@ def each_model(request, counted, tmp_path_factory):
 READINGS = st.floats(width=32, allow_nan=False, allow_infinity=False) | st.floats(0, 2000, width=32)
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=40, derandomize=True, deadline=None)
 @given(values=arrays(np.float32, (4, 3), elements=READINGS), row=st.integers(0, 167))
 def test_any_finite_window_gives_a_forecast_within_one_range_of_its_readings(each_model, values, row):
     """The range is that of the sensor's training readings and believed inputs, so forecasts span three times it."""

@@ -12,7 +12,7 @@ from weaver.data.messages import some
 from weaver.errors import InputError, note
 from weaver.training.long_tables import table_writer
 from weaver.training.matching import silent_sensors
-from weaver.training.scoring import NonFiniteForecast, forecaster
+from weaver.training.scoring import NonFiniteForecast
 from weaver.training.stored import StoredRun
 from weaver.training.windows import Batch
 
@@ -76,7 +76,7 @@ def predict(run: StoredRun, series: Series, *, interval: float | None = None, gu
     values = np.pad(window.values, ((0, horizon), (0, 0)), constant_values=np.nan)
     first = torch.zeros(1, dtype=torch.int64, device=run.device)
     batch = run.windows(replace(window, values=values, times=times)).cut(first)
-    forecast = forecaster(run.model, run.record.scaler)(batch)
+    forecast = run.forecast(batch)
     if forecast.isnan().any():
         raise NonFiniteForecast(f"the forecast holds NaN or infinity; check the last readings of {series.name}")
     bounds = {}

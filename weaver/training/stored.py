@@ -12,6 +12,7 @@ from weaver.data import Series
 from weaver.errors import InputError
 from weaver.machine import choose_device
 from weaver.models import Forecaster, restore_model
+from weaver.models.scales import SensorScales
 from weaver.training import folder as files
 from weaver.training.baselines import Forecast, baselines
 from weaver.training.intervals import Intervals
@@ -20,7 +21,7 @@ from weaver.training.record import Record
 from weaver.training.scoring import forecaster
 from weaver.training.settings import holidays_named
 from weaver.training.statistics import Usual
-from weaver.training.windows import Windows
+from weaver.training.windows import Batch, Windows
 
 POSITIONS_PER_BATCH = 40_000  # (step, sensor) pairs; in smaller batches of forecasts, the calls' overhead shows
 
@@ -94,10 +95,20 @@ class StoredRun:
             series = replace(series, times=None, step=None)
         return Windows(series, self.model.task.history, self.model.task.horizon, self.device)
 
+    def forecast(self, batch: Batch) -> torch.Tensor:
+        """The model's, in float32 and real units: (B, Q, N)."""
+        forecast = forecaster(self.model, self.record.scaler)(batch)
+        if self.model.scales is not None:
+            return forecast
+        # A model of an earlier format has no bound of its own, and its gates grow with the square of the input.
+        bounds = SensorScales(self.model.task.num_nodes)
+        bounds.lowest, bounds.highest = torch.from_numpy(self.usual.limits.ordinary).to(self.device)
+        return bounds.bounded(forecast, batch.inputs, ~batch.inputs.isnan())
+
     def forecasts(self) -> dict[str, Forecast]:
-        """The float32 forecast under "model", and each baseline under its name."""
+        """`forecast` under "model", and each baseline under its name."""
         others = baselines(self.usual, self.device, calendar=self.record.step is not None)
-        return {"model": forecaster(self.model, self.record.scaler), **others}
+        return {"model": self.forecast, **others}
 
     def intervals_for(self, level: float) -> Intervals:
         if not 0 < level < 1:

@@ -62,7 +62,7 @@ def update(
         raise InputError(f"an update leaves {old.folder} as it is; choose another --out")
     check_free(folder, overwrite=overwrite, advice="--overwrite")
     kept = _kept_settings(old, data, settings)
-    series = _read(old, data, kept)
+    series = _read(old, data, kept, settings.get("holidays"))
     if say:
         say("\n".join(overview(series)))
 
@@ -105,13 +105,13 @@ def _kept_settings(old: StoredRun, data: Data | None, given: dict[str, Any]) -> 
     stored = read_config(old.folder / files.CONFIG)
     stored = {name: value for name, value in stored.items() if name not in ReadOptions.names()}
     source = old.record.source if data is None else os.fspath(data) if isinstance(data, str | os.PathLike) else None
-    afresh = {"data": source, "bounded": True, "guard": True, "precision": None, "compile": None, "holidays": None}
+    afresh = {"data": source, "bounded": True, "guard": True, "precision": None, "compile": None}
     Settings.from_dict(stored | given)  # checks them all
     lasting = {name: value for name, value in given.items() if name not in ("epochs", "learning_rate")}
     return Settings.from_dict(stored | afresh | lasting)
 
 
-def _read(old: StoredRun, data: Data | None, settings: Settings) -> Series:
+def _read(old: StoredRun, data: Data | None, settings: Settings, holidays: object) -> Series:
     record = old.record
     series = read_alike(record, data, settings.read.to_dict())
     if record.step is None:  # the model learned no calendar
@@ -122,9 +122,9 @@ def _read(old: StoredRun, data: Data | None, settings: Settings) -> Series:
     screened = old.usual.limits.screen(with_sensors(series.head(UNITS_ROWS), record.sensors))
     if screened.factor is not None:
         series = replace(series, notes=(*series.notes, screened.notes[-1]))
-    if settings.run.holidays is None:
+    if holidays is None:
         return series
-    return replace(series, holidays=holidays_named(settings.run.holidays, series.options.date_order, record.holidays))
+    return replace(series, holidays=holidays_named(holidays, series.options.date_order, record.holidays))
 
 
 def _job(
