@@ -13,11 +13,15 @@ from weaver.errors import InputError
 from weaver.training.baselines import baselines, last_value, repeat_inputs
 from weaver.training.metrics import error_sums, scores_from
 from weaver.training.report import score_table, verdict
-from weaver.training.scoring import NonFiniteForecast, forecaster, score
+from weaver.training.scoring import NonFiniteForecast, forecaster, tally
 from weaver.training.statistics import Scaler, Usual
 from weaver.training.windows import Batch, Windows, count_targets
 
 NAN = float("nan")
+
+
+def score(forecast, windows, starts, batch_size):
+    return scores_from(tally({"x": forecast}, windows, starts, batch_size)["x"])
 
 
 def batch_of(inputs, horizon):
@@ -77,7 +81,7 @@ def test_scores_are_sums_over_the_whole_set(batch_size):
     frame = traffic(days=4)
     frame.iloc[30:60, :4] = NAN  # averaging batch by batch would overweight the readings that are left
     series, starts = as_series(frame), np.arange(len(frame) - 5)
-    scores = score({"x": repeat_inputs}, Windows(series, 3, 3), torch.from_numpy(starts), batch_size)["x"]
+    scores = score(repeat_inputs, Windows(series, 3, 3), torch.from_numpy(starts), batch_size)
     rows = starts[:, None] + np.arange(3)
     error = np.abs(np.nan_to_num(series.values[rows]) - series.values[rows + 3]).astype(np.float64)
     assert scores["mae"] == pytest.approx(np.nanmean(error), rel=1e-12)
@@ -91,7 +95,7 @@ def test_a_non_finite_forecast_is_refused_even_where_the_target_is_missing(bad):
     series = Series(np.array([[1, 1], [1, NAN]], np.float32), ("a", "b"))
     forecast = forecaster(lambda *_: torch.tensor([[[0.0, bad]]]), Scaler(0, 1, nonnegative=True))
     with pytest.raises(NonFiniteForecast):
-        score({"x": forecast}, Windows(series, 1, 1), torch.tensor([0]), 1)
+        score(forecast, Windows(series, 1, 1), torch.tensor([0]), 1)
 
 
 @pytest.mark.parametrize(("nonnegative", "expected"), [(True, 0), (False, -5)])
@@ -129,7 +133,7 @@ def test_time_of_day_average_fills_slots_and_sensors_without_readings():
 def test_repeat_inputs_gives_the_published_figures(shared_data, path, preset, expected):
     series = read_series(shared_data / path, ReadOptions(preset=preset))
     test = split_windows(len(series.values), ratios=series.ratios).test
-    scores = score({"x": repeat_inputs}, Windows(series, 12, 12), torch.arange(test.start, test.stop), 64)["x"]
+    scores = score(repeat_inputs, Windows(series, 12, 12), torch.arange(test.start, test.stop), 64)
     assert pd.Series(scores)[["mae", "rmse", "mape"]].astype(float).round(2).tolist() == expected
 
 

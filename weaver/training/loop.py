@@ -12,8 +12,8 @@ from tqdm import tqdm
 from weaver.threads import threads_for
 from weaver.training.checkpoint import Progress
 from weaver.training.job import Job
-from weaver.training.metrics import Scores
-from weaver.training.scoring import NonFiniteForecast, forecaster, score
+from weaver.training.metrics import Scores, scores_from
+from weaver.training.scoring import NonFiniteForecast, forecaster, tally
 from weaver.training.step import TrainingStep
 
 STEPS_PER_LOOK = 25  # reading the loss waits for the device, so it is read only this often
@@ -84,11 +84,12 @@ def _validate(job: Job, step: TrainingStep, *, show: bool) -> Scores:
         for tensor in job.model.state_dict().values():
             torch.distributed.broadcast(tensor, 0)
     forecast = forecaster(job.model.eval(), job.scaler, bfloat16=job.settings.run.precision == "bfloat16")
-    return score(
+    sums = tally(
         {"model": forecast},
         step.windows,
         job.validation_starts(),
         job.settings.recipe.batch_size // processes,
         shared=processes > 1,
         progress="validation" if show else None,
-    )["model"]
+    )
+    return scores_from(sums["model"])

@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from weaver.errors import InputError
 from weaver.training.baselines import Forecast
-from weaver.training.metrics import Scores, error_sums, scores_from
+from weaver.training.metrics import error_sums
 from weaver.training.statistics import Scaler
 from weaver.training.windows import Batch, Windows
 
@@ -34,20 +34,6 @@ def forecaster(model: nn.Module, scaler: Scaler, *, bfloat16: bool = False) -> F
         return real.clamp(min=0) if scaler.nonnegative else real
 
     return forecast
-
-
-def score(
-    forecasts: Mapping[str, Forecast],
-    windows: Windows,
-    starts: Tensor,
-    batch_size: int,
-    *,
-    shared: bool = False,
-    progress: str | None = None,
-) -> dict[str, Scores]:
-    """The scores of each forecast; see `tally`."""
-    sums = tally(forecasts, windows, starts, batch_size, shared=shared, progress=progress)
-    return {name: scores_from(total) for name, total in sums.items()}
 
 
 def tally(
