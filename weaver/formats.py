@@ -6,6 +6,8 @@ from typing import Any
 from weaver.errors import InputError
 
 FORMAT = 3
+# Formats 1 and 2 numbered a headerless file's columns in another way, which the reader keeps for settled options.
+FORMER_NUMBERING = "ignore_columns,measure,sensor_column"
 # FORMER[f][owner] has the settings that format f + 1 added or gave a new default, at their values in format f.
 # An owner is a model's name, or "run" for the settings of training.
 FORMER: dict[int, dict[str, dict[str, Any]]] = {
@@ -25,7 +27,7 @@ FORMER: dict[int, dict[str, dict[str, Any]]] = {
             "silent_sensors": 0.0,
         },
         "ieeaformer": {"bounded": False},
-        "run": {"guard": False},
+        "run": {"guard": False, "settled": FORMER_NUMBERING},
     },
 }
 

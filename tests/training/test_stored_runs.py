@@ -69,3 +69,23 @@ def test_a_stored_checkpoint_resumes_as_its_release_went_on(tmp_path, version):
     run, expected = load_run(folder, device="cpu"), pd.read_csv(stored / "unbroken-log.csv", index_col="epoch")
     assert run.finished
     assert run.log[expected.columns].to_numpy() == pytest.approx(expected.to_numpy(), rel=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::weaver.errors.DataNote")
+def test_a_run_keeps_its_releases_numbering_of_a_headerless_file(tmp_path):
+    """Format 2 counted the numeric columns from 0, and those that were not ignored kept their numbers as ids."""
+    folder = shutil.copytree(STORED.with_name("format_2") / "unfinished", tmp_path / "run")
+    frame = pd.read_csv(STORED / "latest.csv", index_col=0, parse_dates=True)
+    expected = load_run(folder, device="cpu").predict(frame).set_axis(list("12345"), axis=1)
+    frame.insert(0, "quality", 100.5)
+    frame.to_csv(tmp_path / "bare.csv", header=False)
+    record, config = (json.loads((folder / name).read_text()) for name in ("run.json", "config.json"))
+    record["sensors"], record["read_options"]["ignore_columns"], config["ignore_columns"] = list("12345"), "0", "0"
+    (folder / "run.json").write_text(json.dumps(record))
+    (folder / "config.json").write_text(json.dumps(config))
+
+    assert load_run(folder, device="cpu").predict(tmp_path / "bare.csv").equals(expected)
+    repeated = train(tmp_path / "bare.csv", tmp_path / "again", config=folder / "config.json", **QUIET)
+    train(tmp_path / "bare.csv", folder, resume=True, **QUIET)
+    for run in (repeated, load_run(folder, device="cpu")):
+        assert run.read(tmp_path / "bare.csv").values[-1].tolist() == pytest.approx(frame.iloc[-1, 1:], nan_ok=True)

@@ -102,7 +102,8 @@ def _wide(columns: Columns, options: ReadOptions, notes: list[str]) -> Readings:
         return Readings(values, tuple(chosen), measure=chosen[0] if len(chosen) == 1 else options.measure)
     if not (asked := options.asked().get("measure", "0")).isdecimal():
         notes.append(f"every column is a sensor, and is taken to hold {quoted(asked)}")
-    return Readings(columns.numbers, numbered(len(names)) if columns.roles.headerless else tuple(names))
+    unnamed = columns.roles.headerless and not names[0].isdecimal()  # an earlier run's numbers stay its ids
+    return Readings(columns.numbers, numbered(len(names)) if unnamed else tuple(names))
 
 
 def _are_measures(names: list[str]) -> bool:

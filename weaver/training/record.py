@@ -11,7 +11,7 @@ import pandas as pd
 from weaver.checked import Checked, Count
 from weaver.data import Holidays, ReadOptions, Series
 from weaver.errors import InputError
-from weaver.formats import FORMAT, former_reading
+from weaver.formats import FORMAT, FORMER_NUMBERING, former_reading
 from weaver.models.build import read_description
 from weaver.models.forecaster import Description
 from weaver.training.folder import RECORD, holds_run, read_json, write_json
@@ -71,7 +71,7 @@ class Record(Checked):
         if record.format >= 3:
             return record
         former = former_reading(has_measure=record.measure is not None, nonnegative=record.scaler.nonnegative)
-        return replace(record, read_options=record.read_options.settling(former))
+        return replace(record, read_options=replace(record.read_options, settled=FORMER_NUMBERING).settling(former))
 
 
 def fingerprint(series: Series) -> str:
