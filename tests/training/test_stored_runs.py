@@ -9,6 +9,7 @@ import pytest
 from safetensors.torch import load_file
 
 from tests.training.samples import QUIET, traffic
+from weaver.errors import DataNote
 from weaver.models import Task, Weaver, restore_model
 from weaver.training import load_run, train
 from weaver.training.settings import Settings
@@ -26,6 +27,17 @@ def assert_forecasts_as_it_did(run):
 
 def test_a_run_of_format_2_forecasts_as_it_did():
     assert_forecasts_as_it_did(load_run(STORED.with_name("format_2") / "weaver", device="cpu"))
+
+
+def test_a_run_of_format_3_keeps_its_forecast_intervals_holidays_and_limits():
+    run = load_run(STORED.with_name("format_3") / "weaver", device="cpu")
+    assert_forecasts_as_it_did(run)  # of a holiday
+    latest = pd.read_csv(run.folder.with_name("latest.csv"), index_col=0, parse_dates=True)
+    expected = pd.read_csv(f"{run.folder}-intervals.csv", parse_dates=["time"])
+    pd.testing.assert_frame_equal(run.predict(latest, interval=0.9), expected, check_dtype=False, rtol=1e-4)
+    latest.iloc[-1, 0] = 999
+    with pytest.warns(DataNote, match="999 from 'north'"):
+        run.predict(latest)
 
 
 @pytest.mark.parametrize("model", ["weaver", "ieeaformer"])
@@ -48,7 +60,7 @@ def test_a_stored_config_still_describes_its_model(tmp_path):
     assert again.model.state_dict().keys() == stored.model.state_dict().keys()
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stored_description_restores_its_model_without_the_run(version):
     folder = STORED.with_name(f"format_{version}") / "weaver"
     description = json.loads((folder / "run.json").read_text())["model"]
@@ -61,7 +73,7 @@ def test_a_formats_number_gives_the_default_model_of_its_release():
     assert sum(parameter.numel() for parameter in default.parameters()) == 669_090
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stored_checkpoint_resumes_as_its_release_went_on(tmp_path, version):
     stored = STORED.with_name(f"format_{version}")
     folder = shutil.copytree(stored / "unfinished", tmp_path / "run")

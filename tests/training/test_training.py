@@ -20,7 +20,7 @@ from weaver.training.settings import Settings
 from weaver.training.step import TrainingStep
 
 CPU = torch.device("cpu")
-NO_CHANCE = dict.fromkeys(("dropout", "node_dropout", "hidden_inputs", "swapped_profiles"), 0.0)
+NO_CHANCE = dict.fromkeys(("dropout", "node_dropout", "hidden_inputs", "swapped_profiles", "silent_sensors"), 0.0)
 
 
 def interrupt_at(monkeypatch, owner, name, call):
