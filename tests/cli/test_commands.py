@@ -34,14 +34,24 @@ def home(tmp_path_factory):
     return home
 
 
-def test_help_lists_every_command_and_imports_nothing_heavy():
+def output_and_imports(*words):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-X", "importtime", "-m", "weaver", "--help"]
+    command = [sys.executable, "-X", "importtime", "-m", "weaver", *words]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
-    assert all(name in done.stdout for name in COMMANDS)
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    return done.stdout, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+def test_help_lists_every_command_and_imports_nothing_heavy():
+    output, imported = output_and_imports("--help")
+    assert all(name in output for name in COMMANDS)
     assert "weaver.cli" in imported
     assert not imported & {"torch", "numpy", "pandas", "lightning", "matplotlib"}
+
+
+def test_a_forecast_imports_nothing_that_only_training_needs(home):
+    imported = output_and_imports("predict", home / "run", home / "export.csv", "--interval", "0.9")[1]
+    assert "torch" in imported
+    assert not imported & {"lightning", "matplotlib", "scipy"}
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -10,13 +11,15 @@ from torch import Tensor
 from weaver.data import Plausibility, Series, Split, fetch_graph, split_windows
 from weaver.data.series import DAY
 from weaver.errors import InputError
-from weaver.graphs import Graph, read_graph
 from weaver.machine import can_compile, has_bfloat16
 from weaver.models import MODELS, Forecaster
 from weaver.models.build import build_model
 from weaver.training.settings import Settings
 from weaver.training.statistics import Scaler, Usual
 from weaver.training.windows import count_targets
+
+if TYPE_CHECKING:
+    from weaver.graphs import Graph
 
 MINUTE = DAY / 1440
 # Compiling pays from about this many positions in all, where each step's overhead counts as STEP_POSITIONS more.
@@ -163,7 +166,9 @@ def _decided(
     return replace(settings, run=run, recipe=recipe, read=series.options), steps_per_epoch
 
 
-def _road_graph(settings: Settings, series: Series) -> Graph | None:
+def _road_graph(settings: Settings, series: Series) -> "Graph | None":
+    from weaver.graphs import read_graph  # with SciPy, which a forecast need not wait for
+
     file = settings.run.graph_file
     if file is None and settings.model.needs_road and series.options.preset:
         return read_graph(fetch_graph(series.options.preset), series.sensors)

@@ -17,7 +17,6 @@ from weaver.data.report import overview
 from weaver.errors import InputError, memory_advice
 from weaver.machine import choose_device
 from weaver.training import folder as files
-from weaver.training.checkpoint import Progress
 from weaver.training.intervals import fit_intervals
 from weaver.training.job import Job, prepare
 from weaver.training.matching import Data, read_alike, with_sensors
@@ -50,9 +49,6 @@ def update(
 
     `settings` are those of training and of reading the data. Nothing is scored, since no row is held out.
     """
-    from weaver.training.loop import train_epoch
-    from weaver.training.step import TrainingStep
-
     old = run if isinstance(run, StoredRun) else load_run(run, device="cpu")
     folder, hardware = Path(out).expanduser(), choose_device(device)
     say = partial(print, flush=True) if verbose else None
@@ -74,6 +70,11 @@ def update(
     del trial
     job = _job(old, series, kept, settings, hardware, 0)
     tell((*job.notes, *_changes(old, series)), say)
+    # These import Lightning, whose seconds neither a forecast nor bad input should have to wait for.
+    from weaver.training.checkpoint import Progress
+    from weaver.training.loop import train_epoch
+    from weaver.training.step import TrainingStep
+
     step, progress = TrainingStep(job, launch(hardware)), Progress()
     metrics = announce(job, hardware, say)
     for epoch in range(1, job.settings.recipe.epochs + 1):
