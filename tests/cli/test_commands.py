@@ -152,6 +152,8 @@ def test_explain_draws_ids_as_text_and_no_id_reaches_the_terminal_raw(weaver, ho
         ("predict run export.csv --out export.csv", "readings themselves"),
         ("predict run export.csv --out run/log.csv", "part of the run"),
         ("predict run export.csv --out forecast.xlsx", ".csv"),
+        ("predict run export.csv --sensor 007", "--plot"),
+        ("update run --out run", "as it is"),
         ("evaluate run --out run/metrics.json", "part of the run"),
         ("explain run --sensor 7", "no sensor '7'"),
         ("demo --out run", "other than a demo"),

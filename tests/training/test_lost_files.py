@@ -2,6 +2,7 @@
 
 import errno
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -114,7 +115,13 @@ class TestOverwrite:
         interrupt_at(monkeypatch, owner, name, call)
         with pytest.raises(KeyboardInterrupt):
             train(export, old.folder, overwrite=True, **QUIET, **TINY)
+        first_epoch = (old.folder / ".weaver-next" / "log.csv").read_text().splitlines()[1]  # with its seconds
+        with monkeypatch.context() as patch:
+            patch.setattr(TrainingStep, "__call__", lambda *_: bytearray(1 << 60))
+            with pytest.raises(InputError, match="out of memory") if owner is TrainingStep else nullcontext():
+                train(out=old.folder, resume=True, **QUIET)
         assert_same_result(train(out=old.folder, resume=True, **QUIET), trained)
+        assert first_epoch in (old.folder / "log.csv").read_text()
         assert set(contents(old.folder)) == set(contents(trained.folder))
 
     def test_a_users_hidden_files_are_kept(self, old, export):

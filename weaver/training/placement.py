@@ -11,6 +11,7 @@ from pathlib import Path
 from weaver.errors import InputError
 from weaver.training.folder import RECORD, REPLACEMENT, holds_run, in_force, own_files, write_bytes
 from weaver.training.record import Record
+from weaver.training.scoring import NonFiniteForecast
 
 DEFAULT_PARENT = Path("runs")
 
@@ -57,7 +58,7 @@ def workplace(folder: Path, *, resume: bool = False, overwrite: bool = False) ->
         _remove_leftovers(place)
         try:
             yield place
-        except InputError:  # such as a diverging rate, which resuming would only repeat
+        except NonFiniteForecast:  # resuming would only repeat it; after any other failure the checkpoint stays
             _remove_replacement(folder)
             raise
         _move_up(folder)

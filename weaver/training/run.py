@@ -47,6 +47,8 @@ class Run(StoredRun):
         With an `interval` such as 0.9, the columns are time, sensor, forecast, lower and upper. `out` is a file for
         the table, and `plot` for a picture of `sensors`.
         """
+        if sensors and plot is None:
+            raise InputError("--sensor chooses what --plot draws; the table always has every sensor")
         outputs = self._claim({"forecast": out, "plot": plot}, data, overwrite, interval)
         series = self._read_aloud(data, read_options)
         if at is not None:

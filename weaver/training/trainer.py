@@ -75,7 +75,10 @@ def train(
         check_free(folder, overwrite=overwrite)
     hardware = own_device(choose_device(device))
     series = _read(data, chosen, record)
-    if resume and (folder / files.METRICS).exists() and begun == folder:
+    if resume and (begun / files.METRICS).exists():
+        if begun != folder and is_first_process():
+            with workplace(folder, resume=True):  # a finished replacement has only to move up
+                pass
         if say:
             say(f"{printable(folder)} has already finished")
         return load_run(folder, device=device)
