@@ -188,7 +188,7 @@ def test_a_days_work(weaver, home, tmp_path, monkeypatch):
         "evaluate RUN later.csv --interval 0.9 --forecasts rows.parquet --by-sensor sensors.csv",
         "update RUN later.csv --out new --holidays US",
         "predict new later.csv --interval 0.9",
-        "predict new later.csv --interval 0.9 --out forecast.csv",
+        "predict new later.csv --interval 0.9 --out forecast.csv --plot band.png --sensor 007",
         "predict new later.csv --at 2024-01-14T08:00 --out forecast.csv",
     ]
     results = [weaver(*(home / "run" if word == "RUN" else word for word in line.split())) for line in commands]
@@ -196,4 +196,5 @@ def test_a_days_work(weaver, home, tmp_path, monkeypatch):
     assert all("65535 from '007'" in output + errors for _, output, errors in results[:4])
     assert not any("\x1b" in output + errors for _, output, errors in results)
     assert all(words in results[0][1] for words in ("kind of day average", "baseline", "90% intervals cover"))
+    assert is_drawn("band.png")
     assert pd.read_csv("forecast.csv")["time"][0] == "2024-01-14 09:00:00"

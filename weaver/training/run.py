@@ -63,8 +63,8 @@ class Run(StoredRun):
             if plot is not None:
                 from weaver.plots import draw_prediction
 
-                shown = {"level": interval, "sensors": sensors}
-                draw_prediction(paths["plot"], prediction.inputs, prediction.forecast, **prediction.bounds, **shown)
+                lower, upper = map(prediction.bounds.get, ("lower", "upper"))
+                draw_prediction(paths["plot"], prediction.inputs, prediction.forecast, lower, upper, interval, sensors)
         return prediction.frame()
 
     @memory_advice("give a smaller --batch-size, or less data")
