@@ -46,7 +46,7 @@ def _layout(*shape, dtype=torch.float32):
 def call_of(case):
     b, n, h, dtype = case.batch, case.nodes, case.heads if case.width else 1, DTYPES[case.precision]
     q = _layout(b, 1, n, h, case.depth, dtype=dtype)
-    edges = {"all": None, "bits": n * n // 2, "edges": 10 * n}[case.pairs]
+    edges = {"all": None, "bits": n * n // 2 + 1, "edges": 10 * n}[case.pairs]
     if case.width:
         op, score = "kronecker_attention" if case.steps else "masked_attention", case.score
         v = out = _layout(b, 1, case.steps or 1, n, h, case.width, dtype=dtype)

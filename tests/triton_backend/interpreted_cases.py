@@ -19,7 +19,7 @@ from weaver_kernels.backends.triton.kernels.arguments import Plan
 def harness(monkeypatch):
     monkeypatch.setattr(drivers.Interpreter, "declines", lambda self, dtype: None)  # this one does multiply bfloat16
     monkeypatch.setattr(Harness, "runs", lambda self, dtype: True)
-    with gpu_like_interpreter(real_tiles=True), nan_filled_allocations():
+    with drivers.substituted(drivers.Interpreter()), gpu_like_interpreter(real_tiles=True), nan_filled_allocations():
         yield Harness("triton", "cpu")
 
 
@@ -153,11 +153,14 @@ def test_float32_nodes_keep_their_digits_beside_far_larger_ones(harness):
         torch.testing.assert_close(found[name] / size, (oracle[name] / size).float())
 
 
-def test_the_trial_loads_the_very_kernels_of_the_real_call(harness, loaded):
+@pytest.mark.filterwarnings("error:weaver")
+def test_the_trial_costs_no_second_compilation(harness, loaded):
     inputs = harness.kronecker_inputs(n=160, h=1, dtype=torch.float16)
     with triton_first():
+        kronecker_attention(**{name: x.requires_grad_() for name, x in inputs.items()})
+        assert len(loaded) == 6  # the trial's backward pass too
         verify.output_and_gradients(kronecker_attention, inputs, "auto")
-    assert len(loaded) == 12 and loaded[:6] == loaded[6:]
+    assert len(loaded) == 6
 
 
 @triton.jit

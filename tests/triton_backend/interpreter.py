@@ -18,6 +18,7 @@ from weaver_kernels.backends.triton import tiles
 
 _cast = interpreter.InterpreterBuilder.cast_impl
 _call = interpreter.InterpretedFunction.__call__
+_patch_tensor = interpreter._patch_lang_tensor
 _called = set()
 
 
@@ -60,6 +61,12 @@ def _call_without_patching(function, *args, **kwargs):
     return function.rewrite()(*args, **kwargs)
 
 
+def _patch_tensor_for_any_numpy(tensor, scope):
+    """Triton 3.6 takes `int` of an array of one element, which NumPy 2.4 refuses."""
+    _patch_tensor(tensor, scope)
+    scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item())
+
+
 def _fewer_steps(work, chosen):
     """A step takes the interpreter as long whatever its size, and the gathered family's are tiny."""
     return chosen._replace(own=16, other=128) if work.family == "gathered" else chosen
@@ -75,6 +82,7 @@ def gpu_like_interpreter(real_tiles=False):
     ):
         patch.setattr(interpreter.InterpreterBuilder, "create_dot", _dot)
         patch.setattr(interpreter.InterpreterBuilder, "cast_impl", _cast_to_nearest)
+        patch.setattr(interpreter, "_patch_lang_tensor", _patch_tensor_for_any_numpy)
         # The rest is for speed. The overflow checks would be computed and then ignored.
         patch.setattr(builder, "options", dataclasses.replace(builder.options, sanitize_overflow=False))
         patch.setattr(interpreter.InterpretedFunction, "__call__", _call_without_patching)

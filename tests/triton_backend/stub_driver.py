@@ -42,7 +42,7 @@ def stub_driver(folder):
     idle.write_text("".join(f"int {name}() {{ return 0; }}\n" for name in _IDLE.split()))
     sources = [Path(__file__).with_name("libcuda.c"), idle, f"-I{nvidia.include_dirs[0]}"]
     subprocess.run(["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", library, *sources], check=True)
-    with pytest.MonkeyPatch.context() as patch, drivers.substituted(GpuForCpuTensors()):
+    with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRITON_LIBCUDA_PATH", str(folder))
         patch.setattr(nvidia.CudaDriver, "is_active", staticmethod(lambda: True))
         patch.setattr(torch.cuda, "current_device", lambda: 0)

@@ -10,7 +10,7 @@ from triton.backends.nvidia import driver as nvidia
 
 from tests.contract.harness import Harness
 from tests.triton_backend.auto import triton_first
-from tests.triton_backend.stub_driver import STREAM, OnLaunch, stub_driver
+from tests.triton_backend.stub_driver import STREAM, GpuForCpuTensors, OnLaunch, stub_driver
 from weaver import kronecker_attention, masked_attention, tanimoto_scores, use_backend
 from weaver_kernels.backends.triton import drivers, launch
 
@@ -22,6 +22,12 @@ PARAMETER_TYPES = {"64": ctypes.c_int64, "u32": ctypes.c_int32, "f32": ctypes.c_
 def libcuda(tmp_path_factory):
     with stub_driver(tmp_path_factory.mktemp("libcuda")) as library:
         yield library
+
+
+@pytest.fixture(autouse=True)
+def nothing_loaded():
+    with drivers.substituted(GpuForCpuTensors()):
+        yield
 
 
 def check_one_warning(reason):
@@ -42,7 +48,6 @@ def test_no_c_compiler_gives_the_right_result_and_one_warning(monkeypatch, tmp_p
 
 
 def test_too_little_shared_memory_gives_the_right_result_and_one_warning(monkeypatch):
-    drivers._compile_and_load.cache_clear()
     monkeypatch.setattr(triton.compiler.compiler, "max_shared_mem", lambda device: 1024)
     check_one_warning("shared memory")
 

@@ -2,10 +2,13 @@
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.contract.harness import Harness, every_dtype
-from tests.triton_backend.compiling import Case, call_of, configuration_of, kernels, schedules
+from tests.triton_backend.compiling import DTYPES, Case, call_of, configuration_of, kernels, schedules
 from weaver import kronecker_attention, use_backend
+from weaver_kernels import SCORES
 from weaver_kernels.backends.triton import drivers, tiles
 
 CASES = [
@@ -32,6 +35,32 @@ def test_no_new_configuration_or_kernel_for_a_new_graph_or_batch(case):
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_a_smaller_call_under_the_same_configuration_gets_the_same_kernels(case):
     assert kernels(case._replace(nodes=33, batch=1), configuration=configuration_of(case)) == kernels(case)
+
+
+sizes = st.tuples(st.sampled_from([1, 2, 16, 17, 32, 33, 64, 207, 4096]), st.sampled_from([1, 2, 3, 64]))
+
+
+@settings(max_examples=150)
+@given(
+    st.builds(
+        Case,
+        st.sampled_from(list(DTYPES)),
+        st.sampled_from([1, 16, 19, 200]),
+        st.sampled_from([1, 16, 19, 300]),
+        st.sampled_from([0, 1, 12, 33]),
+        st.sampled_from(SCORES),
+        st.sampled_from(["all", "bits", "edges"]),
+        extras=st.sampled_from(["", "bias", "bias+present+causal"]),
+        heads=st.sampled_from([1, 3]),
+    ),
+    st.lists(sizes, min_size=4, max_size=4),
+)
+def test_the_configuration_alone_decides_the_kernels(case, chosen):
+    """A pass finds its compiled kernels by it."""
+    known = {}
+    for nodes, batch in chosen:
+        sized = case._replace(nodes=nodes, batch=batch)
+        assert known.setdefault(configuration_of(sized), kernels(sized)) == kernels(sized)
 
 
 @every_dtype

@@ -47,24 +47,19 @@ class _Attention:
         self.space = self._space(gradients)
         self.long_time = self._long_time(gradients) if configuration.long_time else None
         self.time = self._fused_time() if self.time_depth and not self.long_time else None
-        self.sweep, self.sweep_tiles = self._sweep()
 
     def prepare(self, d_out: Operand | None) -> tuple[Operand, Operand | None]:
         """u and d_out, as the spatial product is to read them."""
         schedule, planes, values, upstream = self.schedule, self.space.stage.planes, None, None
         u = self.v
-        if (
-            self.time or planes or (self.long_time and self.space.pairing.present)
-        ):  # the latter, to blank the absent nodes
+        blanks_absent = self.long_time and self.space.pairing.present  # that product cannot mask its columns
+        if self.time or planes or blanks_absent:
             u = schedule.by_node(self.out_steps if self.time else self.steps, self.nodes, self.width, planes=planes)
             values = Transfer(self.v.runs(), u.runs())
         # d_out is read once for every tile, so a copy pays where it turns narrow loads (Dv = 19) into wide ones.
         if d_out and (planes or math.gcd(self.out_steps * self.width, 4) > math.gcd(self.width, 4)):
-            source, d_out = (
-                d_out,
-                schedule.by_node(self.out_steps, self.space.extent.queries, self.width, planes=planes),
-            )
-            upstream = Transfer(source.runs(), d_out.runs())
+            packed = schedule.by_node(self.out_steps, self.space.extent.queries, self.width, planes=planes)
+            upstream, d_out = Transfer(d_out.runs(), packed.runs()), packed
         self._prepare(self.space, self.time, values, upstream)
         if self.long_time:
             self.v, u = u, schedule.by_node(self.out_steps, self.nodes, self.width)
@@ -128,32 +123,33 @@ class _Attention:
 
     def _fused_time(self) -> Time:
         configuration, depth = self.schedule.configuration, tiles.split(self.time_depth, "short")
-        size = tiles.short_rows(max(self.steps, self.out_steps))
+        size = tiles.short_rows(configuration.widths.most_steps)
         precision = "ieee" if configuration.dtype == torch.float32 else configuration.space.precision
         plan = Plan(size, size, precision, configuration.score, causal=configuration.causal)
         q, k = (self.schedule.operand(name).rows(depth) for name in ("q_t", "k_t"))
         return Time(q, k, self._time_pairing(), plan)
 
-    def _sweep(self) -> tuple[Sweep, tiles.Tiles]:
+    def _sweep(self, planes: bool) -> tuple[Sweep, tiles.Tiles]:
         configuration, stage = self.schedule.configuration, self.space.stage
-        steps = self.time.plan.own if self.time else min(tiles.power_of_two(max(self.steps, self.out_steps)), 32)
-        lanes = max(tiles.power_of_two(self.width), 8) if stage.planes else self.width
+        steps = self.time.plan.own if self.time else min(tiles.power_of_two(configuration.widths.most_steps), 32)
+        lanes = max(tiles.power_of_two(self.width), 8) if planes else self.width
         depth = max(stage.depth.chunk, self.time_depth)
-        chosen = tiles.nodewise(steps, lanes, stage.planes, depth, configuration.dtype.itemsize)
+        chosen = tiles.nodewise(steps, lanes, planes, depth, configuration.dtype.itemsize)
         return Sweep(chosen.own, steps, chosen.other, lanes, stage.precision, configuration.score), chosen
 
     def _node_tiles(self, product: Product) -> int:
-        return blocks(max(product.extent.queries, product.extent.keys), self.sweep.nodes)
+        return blocks(max(product.extent.queries, product.extent.keys), tiles.SWEPT_NODES)
 
     def _step_counts(self) -> tuple[tl.constexpr, tl.constexpr]:
         return tl.constexpr(self.out_steps), tl.constexpr(self.steps)
 
     def _prepare(self, product: Product, time: Time | None, values: Transfer | None, upstream: Transfer | None) -> None:
         if values or upstream or product.keys.terms is not None:
+            sweep, chosen = self._sweep(product.stage.planes)
             self.schedule.launch(
                 nodewise.prepare,
                 self.schedule.problems * self._node_tiles(product),
-                self.sweep_tiles,
+                chosen,
                 extent=product.extent,
                 queries=product.vectors[0],
                 keys=product.vectors[1],
@@ -163,7 +159,7 @@ class _Attention:
                 steps=self._step_counts(),
                 values=values,
                 upstream=upstream,
-                sweep=self.sweep,
+                sweep=sweep,
             )
 
     def _finish(
@@ -173,10 +169,11 @@ class _Attention:
         d_v: Transfer | None = None,
         shares: tl.constexpr | None = None,
     ) -> None:
+        sweep, chosen = self._sweep(planes=False)
         self.schedule.launch(
             nodewise.finish,
             self.schedule.problems * self._node_tiles(product),
-            self.sweep_tiles,
+            chosen,
             extent=product.extent,
             sums=sums,
             present=product.pairing.present,
@@ -185,7 +182,7 @@ class _Attention:
             v=d_v and self.v.runs(),
             d_v=d_v,
             shares=shares,
-            sweep=self.sweep,
+            sweep=sweep,
         )
 
     def _differentiate_fused_time(self, time: Time, sums: tuple[Transfer, Transfer] | None, d_v: Transfer) -> None:

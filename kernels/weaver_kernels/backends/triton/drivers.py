@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import torch
 
@@ -28,6 +27,9 @@ class Loaded(NamedTuple):
 
 class Gpu:
     device_type = "cuda"
+
+    def __init__(self) -> None:
+        self.loaded: dict[Hashable, list[Loaded]] = {}  # the kernels of each pass, by configuration and device
 
     def describe(self) -> str:
         return f"on {torch.cuda.get_device_name()}"
@@ -57,15 +59,10 @@ class Gpu:
         return driver.active.get_current_device, driver.active.get_current_stream  # the first use needs a C compiler
 
     def load(self, kernel: Kernel, device: torch.device) -> Loaded:
-        """On the current device, which must be `device`."""
-        return _compile_and_load(kernel, device.index, self.architecture(device))
-
-
-@functools.cache  # this also keeps the kernel alive, which Triton would otherwise unload
-def _compile_and_load(kernel: Kernel, index: int, architecture: int) -> Any:
-    compiled = kernel.compile(architecture)
-    compiled.run  # noqa: B018, since reading it loads the kernel, or raises if that needs too much shared memory
-    return compiled
+        """On the current device, which must be `device`. Triton unloads the kernel once the result is dropped."""
+        compiled = kernel.compile(self.architecture(device))
+        compiled.run  # noqa: B018, since reading it loads the kernel, or raises if that needs too much shared memory
+        return cast(Loaded, compiled)
 
 
 class _Host(Gpu):
@@ -107,6 +104,7 @@ def _tensor_at(address: int, dtype: torch.dtype) -> torch.Tensor:
 
 class Counter(_Host):
     def __init__(self) -> None:
+        super().__init__()
         self.launches: list[str] = []
 
     def describe(self) -> str:
@@ -117,6 +115,7 @@ class Counter(_Host):
         return Loaded(lambda *arguments: note(name))
 
 
+_GPU, _INTERPRETER = Gpu(), Interpreter()
 _substitute: Gpu | None = None
 
 
@@ -126,7 +125,7 @@ def interpreted() -> bool:
 
 
 def active() -> Gpu:
-    return _substitute or (Interpreter() if interpreted() else Gpu())
+    return _substitute or (_INTERPRETER if interpreted() else _GPU)
 
 
 @contextmanager

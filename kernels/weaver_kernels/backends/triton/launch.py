@@ -34,7 +34,7 @@ Path = tuple[int, ...]  # to an argument, and on into its tuples
 
 
 class Kernel(NamedTuple):
-    """All that decides a compiled kernel."""
+    """All that decides a compiled kernel. Calls of one configuration have equal ones."""
 
     function: Any
     warps: int
@@ -106,8 +106,12 @@ class Pass:
         schedule = Schedule(self._call, self._configuration)
         self._write(schedule)
         self._addresses, self._scratch_bytes = schedule.addresses, schedule.scratch_bytes
-        launches = []
-        for launch in schedule.launches:
-            loaded = self._driver.load(Kernel.of(launch, tuple(schedule.pointers)), self._device)
-            launches.append((loaded.run, launch.programs, loaded.function, loaded.packed_metadata, launch.arguments))
-        self._launches = launches  # last, so that no other thread finds the pass half loaded
+        key, pointers = (self._write, self._configuration, self._device), tuple(schedule.pointers)
+        kernels = self._driver.loaded.get(key)
+        if kernels is None:
+            kernels = [self._driver.load(Kernel.of(launch, pointers), self._device) for launch in schedule.launches]
+            kernels = self._driver.loaded.setdefault(key, kernels)  # another thread may have been quicker
+        self._launches = [  # last, so that no other thread finds the pass half loaded
+            (kernel.run, launch.programs, kernel.function, kernel.packed_metadata, launch.arguments)
+            for kernel, launch in zip(kernels, schedule.launches, strict=True)
+        ]

@@ -133,8 +133,8 @@ class Product:
         ]
         size, room = shape.numel(), sum(x.numel() for x in (layouts.q, layouts.k, layouts.v, layouts.d_out))
         groups = max(min(math.prod(sharers) * self.chunks, room // max(size, 1), blocks(_ENOUGH_PROGRAMS, programs)), 1)
-        strides = [math.prod(shape[axis + 1 :]) if shape[axis] > 1 else 0 for axis in range(4)]
-        shares = Pairs(schedule.scratch(groups * size), *strides, ONE, size)
+        batch, slice_, head, query = [math.prod(shape[axis + 1 :]) if shape[axis] > 1 else 0 for axis in range(4)]
+        shares = Pairs(schedule.scratch(groups * size), batch, slice_, head, query, ONE, size)
         return shares, Sharing(groups, *sharers), programs * groups
 
     def _sum_bias_shares(self, shares: Pairs | None, sharing: Sharing) -> None:

@@ -132,8 +132,8 @@ class Schedule:
         layout = getattr(self.call.layouts, name)
         if layout is None:
             return None
-        *strides, key = layout.stride()
-        return Pairs(self.slot(name), *strides, ONE if self.call.edges is None else key)
+        batch, slice_, head, query, key = layout.stride()
+        return Pairs(self.slot(name), batch, slice_, head, query, ONE if self.call.edges is None else key)
 
     def present(self) -> Rows | None:
         if self.call.layouts.present is None:

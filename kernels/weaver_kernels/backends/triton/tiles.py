@@ -11,6 +11,7 @@ from typing import NamedTuple
 WIDEST_CHUNK = 256
 TIME_CHUNK = 64  # of the N * Dv columns that a long temporal factor multiplies
 SHORT_ROWS = 32
+SWEPT_NODES = 16  # of each program of a nodewise kernel
 _SHORT_TILE_BYTES = 28 * 1024  # the one-pass backward takes up to three times this in shared memory
 _WARP_BLOCK_BYTES = 4096  # what one warp of a nodewise kernel holds at a time
 
@@ -24,6 +25,7 @@ class Work(NamedTuple):
     columns: int  # padded width of one chunk of values; 0 for the score kernels
     precision: str  # "bfloat16" or "float16"; for float32, "tf32", "tf32x3", "planes" or "ieee"
     architecture: int  # 90 has 227 KB of shared memory and warp-group products; 16-bit tiles give others 99 KB
+    reads_pairs: bool = False  # a bias, or the gradient of the weights
 
 
 class Tiles(NamedTuple):
@@ -133,6 +135,8 @@ def choose(work: Work, own_nodes: int, other_nodes: int) -> Tiles:
         chosen = _gathered(work)
     else:
         chosen = _tiled(work)
+        if work.reads_pairs:  # each pair then takes registers for an address, or two
+            chosen = chosen._replace(other=min(chosen.other, 16 if work.kernel == "backward_keys" else 32))
         if own_nodes <= SHORT_ROWS:
             chosen = chosen._replace(own=min(chosen.own, short_rows(own_nodes)), warps=min(chosen.warps, 4))
         if other_nodes <= SHORT_ROWS:
@@ -144,11 +148,10 @@ def choose(work: Work, own_nodes: int, other_nodes: int) -> Tiles:
 
 
 def nodewise(steps: int, lanes: int, whole_nodes: bool, depth: int, element_bytes: int) -> Tiles:
-    """A program owns 16 nodes of `lanes` columns each, and visits `other` of those columns at a time."""
-    nodes = 16
-    fitting = min(_WARP_BLOCK_BYTES // (steps * element_bytes), power_of_two(nodes * lanes))
+    """A program's nodes have `lanes` columns each, and it visits `other` of those columns at a time."""
+    fitting = min(_WARP_BLOCK_BYTES // (steps * element_bytes), power_of_two(SWEPT_NODES * lanes))
     columns = max(fitting, lanes) if whole_nodes else fitting
-    return Tiles(nodes, columns, 1 if columns == fitting and max(steps, nodes) * depth <= 1024 else 4, 2)
+    return Tiles(SWEPT_NODES, columns, 1 if columns == fitting and max(steps, SWEPT_NODES) * depth <= 1024 else 4, 2)
 
 
 def time_sum(steps: int) -> Tiles:
@@ -205,8 +208,8 @@ def _tiled(work: Work) -> Tiles:
 
 
 def _three_products(work: Work) -> Tiles:
-    if work.depth > 64:  # the warps share out the columns
-        return Tiles(32, 16, 4, 2)
+    if work.depth > (64 if work.columns else 32):  # the warps share out the columns
+        return Tiles(32 if work.columns or work.depth <= 64 else 16, 16, 4, 2)
     if work.precision == "planes" and work.architecture == 90:
         return Tiles(128, 32, 8, 3)
     other, stages = (32, 2) if work.kernel.endswith("forward") else (16, 3)
