@@ -7,6 +7,7 @@ bfloat16 wrong.
 
 import contextlib
 import dataclasses
+import warnings
 
 import numpy as np
 import pytest
@@ -19,7 +20,8 @@ from weaver_kernels.backends.triton import tiles
 _cast = interpreter.InterpreterBuilder.cast_impl
 _call = interpreter.InterpretedFunction.__call__
 _patch_tensor = interpreter._patch_lang_tensor
-_called = set()
+_find_dtype = interpreter._get_np_dtype
+_called, _known_dtypes = set(), {}
 
 
 def _widened(operand, precision):
@@ -61,6 +63,13 @@ def _call_without_patching(function, *args, **kwargs):
     return function.rewrite()(*args, **kwargs)
 
 
+def _numpy_dtype(dtype):
+    name = dtype.scalar.name
+    if name not in _known_dtypes:
+        _known_dtypes[name] = _find_dtype(dtype)
+    return _known_dtypes[name]
+
+
 def _patch_tensor_for_any_numpy(tensor, scope):
     """Triton 3.6 takes `int` of an array of one element, which NumPy 2.4 refuses."""
     _patch_tensor(tensor, scope)
@@ -68,8 +77,8 @@ def _patch_tensor_for_any_numpy(tensor, scope):
 
 
 def _fewer_steps(work, chosen):
-    """A step takes the interpreter as long whatever its size, and the gathered family's are tiny."""
-    return chosen._replace(own=16, other=128) if work.family == "gathered" else chosen
+    """A step takes the interpreter as long whatever its size. interpreted_cases.py runs the real ones."""
+    return chosen._replace(own=32, other=128) if work.family == "gathered" else chosen._replace(own=64, other=64)
 
 
 @contextlib.contextmanager
@@ -78,12 +87,15 @@ def gpu_like_interpreter(real_tiles=False):
     with (
         pytest.MonkeyPatch.context() as patch,
         np.errstate(all="ignore"),  # padded rows may overflow, unseen
+        warnings.catch_warnings(),
         tiles.override(None if real_tiles else _fewer_steps),
     ):
+        warnings.filterwarnings("ignore", "All-NaN slice")  # likewise
         patch.setattr(interpreter.InterpreterBuilder, "create_dot", _dot)
         patch.setattr(interpreter.InterpreterBuilder, "cast_impl", _cast_to_nearest)
         patch.setattr(interpreter, "_patch_lang_tensor", _patch_tensor_for_any_numpy)
         # The rest is for speed. The overflow checks would be computed and then ignored.
+        patch.setattr(interpreter, "_get_np_dtype", _numpy_dtype)
         patch.setattr(builder, "options", dataclasses.replace(builder.options, sanitize_overflow=False))
         patch.setattr(interpreter.InterpretedFunction, "__call__", _call_without_patching)
         yield
