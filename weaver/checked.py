@@ -9,20 +9,14 @@ import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, Self, Union, get_args, get_origin
 
 from weaver.errors import InputError
 
 
-@dataclass(frozen=True)
-class Range:
-    """The numbers from `least` up to, but without, `below`."""
-
+class Range(NamedTuple):
     least: float
     below: float = math.inf
-
-    def __str__(self) -> str:
-        return f"at least {self.least}" + (f" and below {self.below}" if math.isfinite(self.below) else "")
 
 
 Count = Annotated[int, Range(1)]
@@ -63,13 +57,13 @@ class Checked:
         for spec in (spec for spec in fields(cls) if spec.metadata and spec.name not in without):
             name, kind = (spec.metadata["name"] or spec.name).replace("_", "-"), _required(spec.type)
             how: dict[str, Any] = {"dest": spec.name, "default": None, "help": spec.metadata["help"]}
-            if kind is bool:
+            if (origin := get_origin(kind)) is Literal and not spec.metadata["metavar"]:
+                how["choices"] = get_args(kind)
+            elif kind is bool:
                 name = f"no-{name}" if spec.default else name
                 how["action"] = "store_false" if spec.default else argparse.BooleanOptionalAction
-            elif get_origin(kind) is Literal and not spec.metadata["metavar"]:
-                how["choices"] = get_args(kind)
             else:
-                how |= {"metavar": spec.metadata["metavar"], "type": kind.__origin__ if _is_ranged(kind) else str}
+                how |= {"metavar": spec.metadata["metavar"], "type": get_args(kind)[0] if origin is Annotated else str}
             parser.add_argument(f"--{name}", **how)
 
 
@@ -79,10 +73,6 @@ def refuse_unknown(values: Mapping[str, Any], known: list[str], owner: str) -> N
             close = difflib.get_close_matches(name, known, 1, cutoff=0.75)
             cure = f"did you mean {close[0]}?" if close else f"it has {', '.join(known)}"
             raise InputError(f"{name[:40]!r} is not a setting for {owner}; {cure}")
-
-
-def _is_ranged(kind: Any) -> bool:
-    return get_origin(kind) is Annotated
 
 
 def _required(annotation: Any) -> Any:
@@ -104,10 +94,10 @@ def _checked(name: str, value: Any, annotation: Any) -> Any:
         fits, expected = False, "a list"
     elif kind is str:  # a config file may say `measure = 0`, or list the columns to ignore
         return ",".join(map(str, value)) if isinstance(value, Iterable) and not isinstance(value, str) else str(value)
-    elif _is_ranged(kind):
-        kind, allowed = arguments
-        fits = type(value) in (int, kind) and allowed.least <= value < allowed.below
-        expected = f"{KIND_NAMES[kind]}, {allowed}"
+    elif origin is Annotated:
+        kind, (least, below) = arguments
+        fits = type(value) in (int, kind) and least <= value < below
+        expected = f"{KIND_NAMES[kind]}, at least {least}" + (f" and below {below}" if math.isfinite(below) else "")
     elif kind in KIND_NAMES:
         fits, expected = type(value) is kind or (type(value), kind) == (int, float), KIND_NAMES[kind]
     elif isinstance(value, Mapping) and issubclass(kind, Checked):

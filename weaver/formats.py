@@ -41,9 +41,3 @@ def migrate(settings: Mapping[str, Any], version: object, *owners: str) -> dict[
         for owner in owners:
             migrated = FORMER[earlier].get(owner, {}) | migrated
     return migrated
-
-
-def former_reading(*, has_measure: bool, nonnegative: bool) -> dict[str, str]:
-    """The read options that formats 1 and 2 did not store, from what they did."""
-    codes = {"missing_codes": "-1,-9,-99,-999,-9999" if nonnegative else "none"}
-    return codes if has_measure else codes | {"columns": "sensors"}

@@ -2,7 +2,8 @@ import torch
 
 from tests.nn.helpers import make_mask
 from weaver.formats import migrate
-from weaver.models import IEEAFormer, Task, Weaver, make_config
+from weaver.models import IEEAFormer, Task, Weaver
+from weaver.models.build import model_named
 
 TASK = Task(num_nodes=7, history=5, horizon=3, steps_per_day=24)
 SMALL = {
@@ -31,7 +32,7 @@ VARIANTS = [
 
 
 def small_config(name, **overrides):
-    return make_config(name, SMALL[name] | overrides)
+    return model_named(name).config_type.from_dict(SMALL[name] | overrides)
 
 
 def make_model(name, task=TASK, **overrides):

@@ -6,7 +6,8 @@ import torch
 from torch.testing import assert_close
 
 from weaver.errors import InputError
-from weaver.models import MODELS, Recipe, make_config
+from weaver.models import MODELS, Recipe
+from weaver.models.build import model_named
 from weaver.models.corruption import MOST_HIDDEN, hide_readings, swap_profiles
 from weaver.models.dropout import Dropout
 from weaver.models.entmax import entmax15
@@ -87,7 +88,7 @@ def test_a_share_of_the_nodes_gets_the_whole_profile_of_another():
 )
 def test_bad_settings_are_named(name, overrides, message):
     with pytest.raises(InputError, match=message):
-        make_config(name, overrides)
+        model_named(name).config_type.from_dict(overrides)
 
 
 @pytest.mark.parametrize("recipe", [model.recipe for model in MODELS.values()])

@@ -11,8 +11,8 @@ from weaver.data.arrays import read_numpy, read_raw
 from weaver.data.axes import Axes
 from weaver.data.columns import stack
 from weaver.data.limits import check_size
-from weaver.data.options import Findings, ReadOptions
-from weaver.data.readings import Readings
+from weaver.data.options import ReadOptions
+from weaver.data.readings import Findings, Readings
 from weaver.errors import InputError
 
 _SPLIT_FILES = ("train_data.npy", "val_data.npy", "test_data.npy")

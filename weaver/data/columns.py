@@ -14,7 +14,8 @@ from weaver.data.cells import DATE, MISSING, NUMBER
 from weaver.data.limits import check_cells, check_size
 from weaver.data.messages import some
 from weaver.data.numbers import NumberReader, matches, trimmed
-from weaver.data.options import Findings, ReadOptions
+from weaver.data.options import ReadOptions
+from weaver.data.readings import Findings
 from weaver.data.roles import Roles
 from weaver.data.tables import Table
 from weaver.errors import InputError

@@ -9,8 +9,8 @@ import pandas as pd
 from weaver.data.daylight import HOUR, undo_jumps
 from weaver.data.limits import check_size, row_blocks
 from weaver.data.messages import quoted
-from weaver.data.options import Findings, ReadOptions
-from weaver.data.readings import Readings, Stamps, as_times
+from weaver.data.options import ReadOptions
+from weaver.data.readings import Findings, Readings, Stamps, as_times
 from weaver.errors import InputError
 
 SECOND, MINUTE, WEEK = HOUR // 3600, HOUR // 60, HOUR * 168  # microseconds, like all times here

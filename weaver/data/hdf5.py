@@ -13,8 +13,8 @@ from weaver.data.axes import Axes
 from weaver.data.cells import clean_id
 from weaver.data.limits import check_size, row_blocks
 from weaver.data.messages import quoted, some
-from weaver.data.options import Findings, ReadOptions
-from weaver.data.readings import Readings, Stamps
+from weaver.data.options import ReadOptions
+from weaver.data.readings import Findings, Readings, Stamps
 from weaver.errors import InputError
 
 _FILTERS = {305: "lzo", 307: "bzip2", 32001: "blosc", 32004: "lz4", 32015: "zstd", 32026: "blosc2"}

@@ -34,9 +34,16 @@ class Holidays(Checked):
         regional = _of_region(self.region, times.year.unique().tolist()) if self.region else ()
         return np.isin(times.to_numpy().astype("datetime64[D]"), np.array([*self.dates, *regional], "datetime64[D]"))
 
+    def beside(self, known: "Holidays | None") -> "Holidays":
+        """With the known dates too, and the known region unless these name one."""
+        known = known or Holidays()
+        return Holidays(self.region or known.region, tuple(sorted({*known.dates, *self.dates})))
+
 
 def read_holidays(source: str | os.PathLike[str] | Iterable[str | date], date_order: str | None = None) -> Holidays:
     """The holidays of a region such as US-MN, of a text file with a date on each line, or of a list of dates."""
+    if isinstance(source, str) and re.fullmatch(r"\d{4}-\d\d-\d\d[-\d,: T]*", source):  # as --holidays lists them
+        source = source.split(",")
     if not isinstance(source, str | os.PathLike):
         with reading("the holidays"):
             return _from_lines([str(day) for day in source], date_order)

@@ -8,9 +8,9 @@ from weaver.data.day_rows import DAY, FEWEST_NUMBERED, unfold
 from weaver.data.ids import find_keys, lasting_labels, sensors_of_rows
 from weaver.data.messages import quoted, some
 from weaver.data.names import ID_NAME, UNNAMED, is_measure, join_list, measure_in
-from weaver.data.options import Findings, ReadOptions
+from weaver.data.options import ReadOptions
 from weaver.data.parts import PART_LABEL
-from weaver.data.readings import Readings, Stamps
+from weaver.data.readings import Findings, Readings, Stamps
 from weaver.data.series import numbered
 from weaver.data.timestamps import parse_times
 from weaver.errors import InputError

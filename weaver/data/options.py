@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
 
 from weaver.checked import Checked, flag
@@ -69,14 +69,6 @@ class ReadOptions(Checked):
         values = {**self.to_dict(), **changes}
         settled = ",".join(sorted(values.keys() - asked - {"settled"}))
         return self.from_dict({**values, "settled": settled or None})
-
-
-@dataclass
-class Findings:
-    """What reading has to tell, gathered from each of its steps."""
-
-    notes: list[str] = field(default_factory=list)  # what was repaired or left out
-    choices: dict[str, str] = field(default_factory=dict)  # the options that the data settled
 
 
 def add_read_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from pandas.api.types import union_categoricals
 from weaver.data.columns import Columns, coded, stack
 from weaver.data.limits import check_cells
 from weaver.data.messages import NoSeries, quoted, reading, some
-from weaver.data.options import Findings
+from weaver.data.readings import Findings
 from weaver.data.tables import TABLE_SUFFIX
 from weaver.errors import InputError
 

@@ -12,9 +12,9 @@ from weaver.data.grid import count_times, day_stamps, regularise
 from weaver.data.limits import row_blocks
 from weaver.data.messages import printable, quoted, reading
 from weaver.data.missing import blank, judge_codes, judge_zeros, parse_codes
-from weaver.data.options import Findings, ReadOptions
+from weaver.data.options import ReadOptions
 from weaver.data.presets import PRESETS, Preset, fetch, find_preset
-from weaver.data.readings import Readings
+from weaver.data.readings import Findings, Readings
 from weaver.data.resample import resample
 from weaver.data.series import Series
 from weaver.data.sources import read_source

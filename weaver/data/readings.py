@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,14 @@ import pandas as pd
 from weaver.data.limits import row_blocks
 from weaver.data.messages import some
 from weaver.errors import InputError
+
+
+@dataclass
+class Findings:
+    """What reading has to tell, gathered from each of its steps."""
+
+    notes: list[str] = field(default_factory=list)  # what was repaired or left out
+    choices: dict[str, str] = field(default_factory=dict)  # the options that the data settled
 
 
 @dataclass

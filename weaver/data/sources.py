@@ -15,9 +15,9 @@ from weaver.data.columns import Columns, read_columns
 from weaver.data.layout import to_readings
 from weaver.data.messages import some
 from weaver.data.names import join_list, listed
-from weaver.data.options import Findings, ReadOptions
+from weaver.data.options import ReadOptions
 from weaver.data.parts import join_parts, read_parts
-from weaver.data.readings import Readings
+from weaver.data.readings import Findings, Readings
 from weaver.data.roles import assign_roles
 from weaver.data.tables import TABLE_SUFFIX, Table, open_file, open_frame
 from weaver.data.workbook import WORKBOOKS, open_sheets

@@ -15,8 +15,8 @@ from pyarrow import parquet
 from weaver.data.cells import DATE, NUMBER, clean_id, escape_id, looks_like
 from weaver.data.limits import BLOCK_CELLS, check_cells, check_size
 from weaver.data.messages import NoSeries
-from weaver.data.options import Findings
 from weaver.data.published import from_libcity, with_caltrans_header
+from weaver.data.readings import Findings
 from weaver.data.text import TextTable, opener, sniff
 from weaver.errors import InputError
 

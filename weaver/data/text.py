@@ -15,7 +15,7 @@ from pyarrow import csv as arrow_csv
 
 from weaver.data.cells import CLOCK, DATE, MISSING, NUMBER, clean_id, looks_like
 from weaver.data.messages import NoSeries, quoted
-from weaver.data.options import Findings
+from weaver.data.readings import Findings
 from weaver.errors import InputError
 
 DELIMITERS = "\t;|, "  # by preference: commas also occur in numbers, and spaces in times

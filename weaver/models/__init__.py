@@ -1,6 +1,6 @@
 """Two traffic forecasters. Each has a module with its settings, recipe and network; `build.MODELS` lists them."""
 
-from weaver.models.build import MODELS, make_config, restore_model
+from weaver.models.build import MODELS, restore_model
 from weaver.models.forecaster import Forecaster, ModelConfig, Task
 from weaver.models.ieeaformer import IEEAFormer, IEEAFormerConfig
 from weaver.models.recipe import Recipe
@@ -17,6 +17,5 @@ __all__ = [
     "Task",
     "Weaver",
     "WeaverConfig",
-    "make_config",
     "restore_model",
 ]

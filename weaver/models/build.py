@@ -28,11 +28,6 @@ def model_named(name: object) -> type[Forecaster]:
     return MODELS[str(name)]
 
 
-def make_config(name: str, overrides: Mapping[str, Any] | None = None) -> ModelConfig:
-    """The default configuration of the model called `name`, with `overrides`."""
-    return model_named(name).config_type.from_dict(overrides or {})
-
-
 def build_model(
     config: ModelConfig,
     span: "Series",
@@ -59,8 +54,8 @@ def build_model(
 def read_description(stored: Mapping[str, Any]) -> Description:
     """What `Forecaster.describe` gave, in any format. Formats 1 and 2 had no number, but name all their settings."""
     try:
-        config = make_config(stored["name"], migrate(stored["config"], stored.get("format", 1), stored["name"]))
-        return Description(Task.from_dict(stored["task"]), config)
+        settings = migrate(stored["config"], stored.get("format", 1), stored["name"])
+        return Description(Task.from_dict(stored["task"]), model_named(stored["name"]).config_type.from_dict(settings))
     except (KeyError, TypeError) as error:
         raise InputError(f"the model's description is incomplete: {error}") from error
 

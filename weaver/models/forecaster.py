@@ -25,12 +25,11 @@ if TYPE_CHECKING:
     from weaver.graphs import Graph
 
 GraphKind = Literal["auto", "none", "correlation", "road"]
-WIDEST_HEAD = 256  # of the attention kernels
 
 
 def check_heads(name: str, heads: int, width: int) -> None:
-    if width % heads or width // heads > WIDEST_HEAD:
-        raise InputError(f"{name} ({heads}) must divide the width ({width}) into equal parts of at most {WIDEST_HEAD}")
+    if width % heads:
+        raise InputError(f"{name} ({heads}) must divide the width ({width})")
 
 
 @dataclass(frozen=True)
@@ -131,13 +130,13 @@ class Forecaster(nn.Module):
 
     @classmethod
     def build(cls, task: Task, config: Any, span: Span) -> Self:
-        """A fresh model, with its masks. Needs the `train` extra."""
-        raise NotImplementedError
+        """A fresh model, with any masks. Needs the `train` extra."""
+        return cls(task, config)
 
     @classmethod
     def blank(cls, task: Task, config: Any, mask: SpatialMask) -> Self:
         """A model to load a state dict into. `mask` stands in for each mask until the saved one replaces it."""
-        raise NotImplementedError
+        return cls(task, config)
 
     @classmethod
     def default_epochs(cls, config: Any, windows: int, batch_size: int, positions: int) -> int:

@@ -9,12 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from weaver.checked import Amount, Count, Range, Rate, flag
-from weaver.errors import InputError
 from weaver.models.calendar import CalendarEmbeddings, SmoothCalendar
 from weaver.models.corruption import hide_readings, swap_profiles
 from weaver.models.dictionary import PhaseDictionary
 from weaver.models.dropout import Dropout
-from weaver.models.forecaster import WIDEST_HEAD, Forecaster, ModelConfig, Span, Task, Window, check_heads
+from weaver.models.forecaster import Forecaster, ModelConfig, Span, Task, Window, check_heads
 from weaver.models.profile import WeeklyProfile
 from weaver.models.recipe import Recipe
 from weaver.models.transition import STATE_RMS, GatedBlock, NeighborRound, Regions
@@ -80,10 +79,6 @@ class WeaverConfig(ModelConfig):
         super().__post_init__()
         if self.attention:
             check_heads("heads", self.heads, self.width)
-        if self.key_width > WIDEST_HEAD:
-            raise InputError(f"key_width must be at most {WIDEST_HEAD}, not {self.key_width}")
-        if self.round_key_width > WIDEST_HEAD // 2:
-            raise InputError(f"round_key_width must be at most {WIDEST_HEAD // 2}, not {self.round_key_width}")
 
 
 @dataclass(frozen=True)

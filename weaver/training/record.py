@@ -11,7 +11,7 @@ import pandas as pd
 from weaver.checked import Checked, Count
 from weaver.data import Holidays, ReadOptions, Series
 from weaver.errors import InputError
-from weaver.formats import FORMAT, FORMER_NUMBERING, former_reading
+from weaver.formats import FORMAT, FORMER_NUMBERING
 from weaver.models.build import read_description
 from weaver.models.forecaster import Description
 from weaver.training.folder import RECORD, holds_run, read_json, write_json
@@ -70,7 +70,9 @@ class Record(Checked):
             raise InputError(f"{path} is damaged, or from a later release: {error}") from None
         if record.format >= 3:
             return record
-        former = former_reading(has_measure=record.measure is not None, nonnegative=record.scaler.nonnegative)
+        # The choices that formats 1 and 2 made without storing them.
+        former = {"missing_codes": "-1,-9,-99,-999,-9999" if record.scaler.nonnegative else "none"}
+        former |= {"columns": "sensors"} if record.measure is None else {}
         return replace(record, read_options=replace(record.read_options, settled=FORMER_NUMBERING).settling(former))
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 from weaver.checked import Checked, Count, Range, flag, refuse_unknown
-from weaver.data import PRESETS, Holidays, ReadOptions, read_holidays
+from weaver.data import PRESETS, ReadOptions
 from weaver.errors import InputError
 from weaver.formats import FORMAT, migrate
 from weaver.models.build import MODELS, model_named
@@ -105,11 +104,3 @@ def whole_path(name: object) -> str | None:
 
 def _whole_if_file(name: str | None) -> str | None:
     return whole_path(name) if name and os.path.isfile(Path(name).expanduser()) else name  # noqa: PTH113 (never raises)
-
-
-def holidays_named(given: Any, date_order: str | None, known: Holidays | None = None) -> Holidays:
-    """The holidays of a region, of a file, or of dates with commas between them, beside those that are `known`."""
-    name = str(RunOptions(holidays=given).holidays)
-    listed = re.fullmatch(r"\d{4}-\d\d-\d\d[-\d,: T]*", name)
-    added, known = read_holidays(name.split(",") if listed else name, date_order), known or Holidays()
-    return Holidays(added.region or known.region, tuple(sorted({*known.dates, *added.dates})))

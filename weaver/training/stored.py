@@ -8,7 +8,7 @@ from typing import Any, Self
 import pandas as pd
 import torch
 
-from weaver.data import Series
+from weaver.data import Series, read_holidays
 from weaver.errors import InputError
 from weaver.machine import choose_device
 from weaver.models import Forecaster, restore_model
@@ -19,7 +19,6 @@ from weaver.training.intervals import Intervals
 from weaver.training.matching import Data, read_alike, with_sensors
 from weaver.training.record import Record
 from weaver.training.scoring import forecaster
-from weaver.training.settings import holidays_named
 from weaver.training.statistics import Usual
 from weaver.training.windows import Batch, Windows
 
@@ -88,7 +87,7 @@ class StoredRun:
             return series
         if self.record.holidays is None:
             raise InputError("the run was trained without holidays; `weaver update --holidays` teaches it them")
-        return replace(series, holidays=holidays_named(holidays, series.options.date_order, self.record.holidays))
+        return replace(series, holidays=read_holidays(holidays, series.options.date_order).beside(self.record.holidays))
 
     def windows(self, series: Series) -> Windows:
         if self.record.step is None:  # the model learned no calendar

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from weaver.data import ReadOptions, Series, read_series
+from weaver.data import ReadOptions, Series, read_holidays, read_series
 from weaver.data.messages import printable
 from weaver.data.report import overview
 from weaver.errors import InputError, memory_advice, note
@@ -28,7 +28,7 @@ from weaver.training.record import Record, fingerprint
 from weaver.training.report import score_table
 from weaver.training.run import Run, load_run
 from weaver.training.scoring import tally
-from weaver.training.settings import Settings, holidays_named, read_config, whole_path
+from weaver.training.settings import Settings, read_config, whole_path
 from weaver_kernels import backend_for
 
 Say = Callable[[str], None] | None
@@ -158,7 +158,7 @@ def _read(data: Data | None, settings: Settings, resumed: Record | None) -> Seri
         return replace(series, holidays=resumed.holidays, slots_per_day=resumed.model.task.steps_per_day)
     if settings.run.holidays is None:
         return series
-    return replace(series, holidays=holidays_named(settings.run.holidays, series.options.date_order))
+    return replace(series, holidays=read_holidays(settings.run.holidays, series.options.date_order))
 
 
 def record_of(job: Job, series: Series) -> Record:

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from weaver.data import ReadOptions, Series, Split
+from weaver.data import ReadOptions, Series, Split, read_holidays
 from weaver.data.messages import printable, some
 from weaver.data.report import overview
 from weaver.errors import InputError, memory_advice
@@ -23,7 +23,7 @@ from weaver.training.matching import Data, read_alike, with_sensors
 from weaver.training.placement import check_free, workplace
 from weaver.training.processes import launch, process_count
 from weaver.training.run import Run, load_run
-from weaver.training.settings import SHAPE_OF_THE_TASK, Settings, holidays_named, read_config
+from weaver.training.settings import SHAPE_OF_THE_TASK, Settings, read_config
 from weaver.training.stored import StoredRun
 from weaver.training.trainer import announce, begin, record_of, tell
 from weaver.training.windows import Windows
@@ -125,7 +125,7 @@ def _read(old: StoredRun, data: Data | None, settings: Settings, holidays: objec
         series = replace(series, notes=(*series.notes, screened.notes[-1]))
     if holidays is None:
         return series
-    return replace(series, holidays=holidays_named(holidays, series.options.date_order, record.holidays))
+    return replace(series, holidays=read_holidays(holidays, series.options.date_order).beside(record.holidays))
 
 
 def _job(
