@@ -181,7 +181,7 @@ def _gathered(work: Work) -> Tiles:
     stages = 5 if size <= 640 else 3  # an index is loaded before its row, so five stages make two buffers
     if work.precision == "ieee":  # without tensor cores a product may have fewer than 16 rows
         return Tiles(4, 16, warps, stages)
-    return Tiles(16, 32 if size <= 192 else 16, warps, stages)
+    return Tiles(16, 32 if size <= 192 and not work.reads_pairs else 16, warps, stages)
 
 
 def _tiled(work: Work) -> Tiles:
