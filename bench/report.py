@@ -28,7 +28,7 @@ def write_docs(cpu_file: Path, gpu_file: Path, root: Path = ROOT) -> None:
     parts = (
         ("README.md", "headline", _for_readme([line for line in headline if line.job.case in grid.IN_README])),
         (PAGE, "operators", f"{table(headline, {**BRIEF, **TIMES, **RATIOS, **MEMORY})}\n\n{_overall(ops)}"),
-        (PAGE, "drop-ins", table(drop_ins, {**BRIEF, **RATIOS})),
+        (PAGE, "drop-ins", table(drop_ins, {**BRIEF, "batch": SHAPE["batch"], **RATIOS})),
         (PAGE, "models", table(models, {**MODEL, **TIMES, **RATIOS, **MEMORY})),
         (PAGE, "close", table(close, {**SHAPE, **RATIOS})),
         (GRID_PAGE, "cpu", tables.everything(cpu)),
