@@ -57,11 +57,12 @@ def plan(folder: Path, *, rehearse: bool) -> dict[str, list[Stage]]:
             *(f"{SANITIZER} --tool memcheck {CHECK} {name}" for name in ("triton", "cuda")),
             f"{SANITIZER} --tool racecheck --kernel-name kns=weaver {CHECK} cuda",
         ]
+    built = [] if rehearse else [Stage(120, [BUILD])]  # it takes no time once the first part has run
     return {
         "headline": timed("headline", *headline),
-        "contract": [Stage(470, contract)],
-        "faults": [Stage(290, faults)],
-        "sweep": timed("sweep"),
+        "contract": [*built, Stage(470, contract)],
+        "faults": [*built, Stage(290, faults)],
+        "sweep": built + timed("sweep"),
         "models": timed("models"),
     }
 

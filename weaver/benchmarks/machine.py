@@ -14,7 +14,8 @@ from weaver.machine import has_bfloat16
 
 
 def describe(device: torch.device) -> str:
-    on_cpu = f"{processor()}, {torch.get_num_threads()} threads"
+    threads = torch.get_num_threads()
+    on_cpu = f"{processor()}, {threads} thread{'s' * (threads > 1)}"
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else on_cpu
     return f"{hardware}, torch {torch.__version__}"
 
