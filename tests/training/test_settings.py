@@ -84,6 +84,11 @@ def test_a_short_series_gets_more_epochs_unless_they_are_set():
     assert decided(5, 100, epochs=2)[0].recipe.epochs == 2
 
 
+def test_a_short_series_gets_more_weight_decay_unless_it_is_set():
+    assert [decided(5, windows)[0].recipe.weight_decay for windows in (100, 2880, 30_000)] == [2, 1, 0.2]
+    assert decided(5, 100, weight_decay=0.1)[0].recipe.weight_decay == 0.1
+
+
 @pytest.mark.parametrize(
     ("given", "schedule"), [({}, "steps"), ({"epochs": 25}, "one_cycle"), ({"epochs": 1, "schedule": "steps"}, "steps")]
 )

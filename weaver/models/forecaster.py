@@ -144,6 +144,10 @@ class Forecaster(nn.Module):
         enough = math.ceil(cls.least_steps / (windows // batch_size))
         return min(max(cls.recipe.epochs, enough), 10 * cls.recipe.epochs)
 
+    @classmethod
+    def default_weight_decay(cls, steps_per_epoch: int) -> float:
+        return cls.recipe.weight_decay
+
     def fit_statistics(self, span: Span) -> None:
         """Fills the scales, the profile and the record of which calendar embeddings training will reach."""
         if self.scales is not None:

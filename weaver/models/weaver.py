@@ -27,6 +27,8 @@ CHANGE_GAIN = 3.0  # changes within a window are small beside the readings
 WINDOWS_PER_EPOCH, EPOCHS_WITHOUT_PROFILE = 5000, 12
 MOST_POSITIONS = 400_000_000  # (step, sensor) pairs that those further epochs may bring a run to: minutes of CPU
 LEAST_POSITIONS = 1000  # a smaller window costs as much as this, in overhead
+# At the peak rate, weights then forget in about an epoch, which keeps a short series from being learned by heart.
+DECAY_PER_EPOCH, MOST_DECAY = 180, 2.0
 CountOrNone = Annotated[int, Range(0)]
 
 
@@ -198,6 +200,10 @@ class Weaver(Forecaster):
         useful = max(round(windows / WINDOWS_PER_EPOCH), 0 if config.profile else EPOCHS_WITHOUT_PROFILE)
         affordable = MOST_POSITIONS // (windows * max(positions, LEAST_POSITIONS))
         return max(super().default_epochs(config, windows, batch_size, positions), min(useful, affordable))
+
+    @classmethod
+    def default_weight_decay(cls, steps_per_epoch: int) -> float:
+        return min(max(cls.recipe.weight_decay, DECAY_PER_EPOCH / steps_per_epoch), MOST_DECAY)
 
     def _forecast(self, window: Window) -> Tensor:
         history, seen, profile = self._node_inputs(window)

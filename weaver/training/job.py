@@ -148,6 +148,8 @@ def _decided(
     epochs = recipe.epochs
     if "epochs" not in settings.given:
         epochs = model.default_epochs(settings.model, windows, batch_size, positions)
+    if "weight_decay" not in settings.given:
+        recipe = replace(recipe, weight_decay=model.default_weight_decay(steps_per_epoch))
     patience = recipe.patience
     if "patience" not in settings.given:
         patience = max(patience, patience * epochs // recipe.epochs)
