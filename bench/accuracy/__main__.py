@@ -8,6 +8,7 @@ python -m bench.accuracy --missing    only the runs that have no figures yet; if
 import argparse
 import os
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from fnmatch import fnmatch
 from pathlib import Path
 
 from bench import results
@@ -23,6 +24,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m bench.accuracy", description=__doc__)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.add_argument("table", nargs="?", choices=list(TABLES), help="by default all")
+    parser.add_argument("--only", nargs="+", default=["*"], metavar="PATTERN", help="runs by name, such as '*-seed0'")
     parser.add_argument("--missing", action="store_true", help="only the runs that have no figures yet")
     parser.add_argument("--jobs", type=int, default=1, help="runs at once (default: 1)")
     parser.add_argument("--threads", type=int, help="of each run; by default the jobs share out the cores")
@@ -32,6 +34,7 @@ def main() -> None:
     done = {row["name"] for row in results.read(RESULTS)} if args.missing else set()
     wanted = [trial for table, trials in TABLES.items() if args.table in (None, table) for trial in trials]
     trials = [trial for trial in dict.fromkeys(wanted) if trial.name not in done]
+    trials = [trial for pattern in args.only for trial in trials if fnmatch(trial.name, pattern)]
     threads = args.threads or max((os.cpu_count() or 1) // args.jobs, 1)
     pool = ThreadPoolExecutor(args.jobs)
     try:

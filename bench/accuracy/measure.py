@@ -7,30 +7,28 @@ import sys
 import time
 from pathlib import Path
 
+from bench.accuracy.probes import probe
 from bench.accuracy.trials import Trial
-from bench.jobs import Row
+from bench.jobs import ROOT, Row
 from weaver.benchmarks.machine import processor
 
 
 def measure(trial: Trial, runs: Path, threads: int) -> Row:
-    """Trains into a folder of the trial's name under `runs`, and scores it with inputs missing if the trial asks."""
-    folder = runs / trial.name
+    """Trains into a folder of the trial's name under `runs`."""
+    runs.mkdir(parents=True, exist_ok=True)
+    folder = runs.absolute() / trial.name
+    command = [sys.executable, "-m", trial.module, "train", *trial.arguments(folder.parent)]
     began = time.perf_counter()
-    cpu_seconds = _weaver("train", *trial.arguments(), "--out", folder, "--overwrite", threads=threads)
+    cpu_seconds = _cpu_seconds([*command, "--out", str(folder), "--overwrite", "--no-pictures"], threads)
     times = {"cpu_seconds": round(cpu_seconds), "wall_seconds": round(time.perf_counter() - began)}
     row: Row = {"name": trial.name, **times, "hardware": processor(), **_read(folder / "metrics.json")}
     row["settings"] = {name: value for name, value in _read(folder / "config.json").items() if not _is_path(value)}
-    for share in trial.missing:
-        scores = runs / f"{trial.name}-missing.json"
-        _weaver("evaluate", folder, "--missing", share, "--out", scores, threads=threads)
-        row.setdefault("missing", {})[str(share)] = _read(scores)
-    return row
+    return row | probe(trial, folder)
 
 
-def _weaver(*arguments: object, threads: int) -> float:
+def _cpu_seconds(command: list[str], threads: int) -> float:
     """Runs the command, and gives the CPU time that it took in all, start-up and compilation included."""
-    command = [sys.executable, "-m", "weaver", *map(str, arguments)]
-    with subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": str(threads)}) as process:
+    with subprocess.Popen(command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": str(threads)}) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)

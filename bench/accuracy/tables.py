@@ -2,28 +2,16 @@
 
 import statistics
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from pathlib import Path
 
-from bench.accuracy.trials import ABLATIONS, FILES, MISSING_SHARES, SEEDS, Trial
+from bench.accuracy.trials import ABLATIONS, BENCHMARKS, MISSING_SHARES, REAL, SEEDS, SIMULATED, SMALL, VARIANTS, Trial
 from bench.jobs import ROOT, Row
 from bench.markdown import Columns, fill, table
 
-DATA_NAMES = {"pems08": "PEMS08", "metr-la": "METR-LA"}
+ROWS = ("default", "single-pass", "no-statistics", "stid", "ieeaformer")
 HORIZONS = (3, 6, 12)
-BASELINES = {"time_of_day_average": "time-of-day average", "last_value": "last value"}
-VARIANTS = {
-    "default": "Weaver",
-    "long": "Weaver with `--epochs 6`",
-    "no-statistics": "Weaver without training-span statistics",
-    "no-attention": "no attention",
-    "softmax": "softmax scores",
-    "cosine": "cosine scores",
-    "no-dictionary": "no dictionary",
-    "heads-1": "1 head",
-    "heads-8": "8 heads",
-    "no-graph": "every pair of nodes, no neighbour graph",
-    "ieeaformer": "IEEAFormer, cut to about an hour of CPU",
-}
+BASELINES = {"kind_of_day_average": "average by time and kind of day", "last_value": "last value"}
 PUBLISHED: dict[str, dict[str, Row]] = {  # test scores over 12 steps; docs/accuracy.md names the sources
     "pems08": {
         "Graph WaveNet": {"mae": 14.61},
@@ -46,17 +34,18 @@ class Results:
 
 def write_docs(rows: list[Row], root: Path = ROOT) -> None:
     results = Results(rows)
-    parts = {data: _scores(results, data) for data in FILES}
-    parts |= {"attention": _attention(results), "ablations": _ablations(results), "missing": _missing(results)}
+    parts = {data: _scores(results, data) for data in BENCHMARKS}
+    parts |= {"copies": _copies(results), "small": _small(results), "intervals": _intervals(results)}
+    parts |= {"holidays": _holidays(results), "ablations": _ablations(results), "missing": _missing(results)}
     for name, text in (parts | {"machine": _machine(rows)}).items():
         fill(root / "docs" / "accuracy.md", name, text)
     fill(root / "README.md", "accuracy", _headline(results))
 
 
 def _scores(results: Results, data: str) -> str:
-    variants = {name: results.runs(data, name) for name in ("default", "long", "no-statistics", "ieeaformer")}
+    variants = {name: results.runs(data, name) for name in ROWS}
     lines: list[Row] = [
-        {"model": VARIANTS[name], "runs": runs, "scores": [run["test"] for run in runs]}
+        {"model": VARIANTS[name][0], "runs": runs, "scores": [run["test"] for run in runs]}
         for name, runs in variants.items()
         if runs
     ]
@@ -82,58 +71,99 @@ def _scores(results: Results, data: str) -> str:
         "RMSE": metric("rmse"),
         "MAPE %": metric("mape"),
         "seeds": of_runs(len),
+        "epochs": of_runs(lambda runs: runs[0]["epochs"]),
         "parameters": of_runs(lambda runs: f"{runs[0]['parameters']:,}"),
         "CPU minutes": of_runs(_minutes),
     }
     return table(lines, columns)
 
 
-def _attention(results: Results) -> str:
-    def errors(data: str, variant: str, part: str = "validation") -> list[float]:
-        return [run[part]["mae"] for run in results.runs(data, variant)]
+def _copies(results: Results) -> str:
+    def error(part: str) -> Callable[[list[Row]], str]:
+        return lambda runs: _mean([run["copies"][part] for run in runs])
 
-    def gain(data: str, part: str) -> str:
-        with_it, without = (statistics.mean(errors(data, variant, part)) for variant in both)
-        return f"{without - with_it:.3f}"
-
-    def spread(data: str) -> str:
-        return f"{max(max(errors(data, variant)) - min(errors(data, variant)) for variant in both):.3f}"
-
-    both = "default", "no-attention"
+    titled = [(VARIANTS[name][0], results.runs("pems08", name)) for name in ROWS]
+    lines = [{"title": title, "runs": runs} for title, runs in titled if runs and "copies" in runs[0]]
     columns: Columns = {
-        "data": lambda line: DATA_NAMES[line["data"]],
-        "validation MAE by seed": lambda line: _listed(errors(line["data"], "default")),
-        "without attention": lambda line: _listed(errors(line["data"], "no-attention")),
-        "mean gain": lambda line: gain(line["data"], "validation"),
-        "wider of the two ranges": lambda line: spread(line["data"]),
-        "mean gain on test": lambda line: gain(line["data"], "test"),
+        "PEMS08 test MAE": lambda line: line["title"],
+        "all targets": lambda line: _test_mae(line["runs"]),
+        "copies": lambda line: error("on")(line["runs"]),
+        "targets that are not copies": lambda line: error("off")(line["runs"]),
     }
-    return table([{"data": data} for data in FILES if all(errors(data, variant) for variant in both)], columns)
+    return table(lines, columns)
+
+
+def _small(results: Results) -> str:
+    def gain(line: Row) -> str:
+        ours, theirs = ([run["test"]["mae"] for run in line[name]] for name in ("default", "stid"))
+        return f"{1 - statistics.mean(ours) / statistics.mean(theirs):.1%}" if theirs else ""
+
+    def baseline(name: str) -> Callable[[Row], str]:
+        return lambda line: f"{line['default'][0]['baselines'][name]['mae']:.3f}"
+
+    columns: Columns = {
+        "test MAE": lambda line: line["title"],
+        "Weaver": lambda line: _test_mae(line["default"], 3),
+        "lowest to highest seed": lambda line: _range([run["test"]["mae"] for run in line["default"]]),
+        "seeds": lambda line: len(line["default"]),
+        "STID": lambda line: _test_mae(line["stid"], 3),
+        "Weaver's gain": gain,
+        **{title: baseline(name) for name, title in BASELINES.items()},
+    }
+    lines = [
+        {"title": data.title, "default": runs, "stid": results.runs(name, "stid")}
+        for name, data in SMALL.items()
+        if (runs := results.runs(name, "default"))
+    ]
+    return table(lines, columns)
+
+
+def _intervals(results: Results) -> str:
+    columns: Columns = {
+        "90% intervals": lambda line: line["title"],
+        "coverage, lowest to highest step": lambda line: f"{min(line['coverage']):.1%} to {max(line['coverage']):.1%}",
+        "in the most congested tenth of targets": lambda line: f"{line['congested_truth']:.1%}",
+        "of forecasts": lambda line: f"{line['congested_forecast']:.1%}",
+        "interval score": lambda line: f"{line['score']:.2f}",
+        "gain over a fixed width": lambda line: f"{1 - line['score'] / line['fixed_by_step']:.0%}",
+        "over one for each sensor": lambda line: f"{1 - line['score'] / line['fixed_by_sensor']:.0%}",
+    }
+    found = [(data.title, run) for name, data in REAL.items() for run in results.runs(name, "default", (0,))]
+    return table([{"title": title, **run["intervals"]} for title, run in found], columns)
+
+
+def _holidays(results: Results) -> str:
+    columns: Columns = {
+        "test MAE": lambda line: line["title"],
+        "on holidays": lambda line: f"{line['on']:.2f}",
+        "on other days": lambda line: f"{line['off']:.2f}",
+        "ratio": lambda line: f"{line['on'] / line['off']:.2f}",
+    }
+    found = [(VARIANTS[name][0], run) for name in ("holidays", "no-holidays") for run in results.runs(SIMULATED, name)]
+    return table([{"title": title, **run["holidays"]} for title, run in found], columns)
 
 
 def _ablations(results: Results) -> str:
-    def error(data: str, part: str) -> Callable[[Row], str]:
-        return lambda line: _listed([run[part]["mae"] for run in results.runs(data, line["variant"], (0,))])
-
-    columns = {f"{DATA_NAMES[data]} {part}": error(data, part) for data in FILES for part in ("validation", "test")}
-    lines = [{"variant": variant} for variant in ABLATIONS]
-    return table(lines, {"MAE": lambda line: VARIANTS[line["variant"]], **columns})
+    columns: Columns = {
+        "METR-LA, 500 steps": lambda line: line["title"],
+        "validation MAE": lambda line: f"{line['validation']['mae']:.3f}",
+        "parameters": lambda line: f"{line['parameters']:,}",
+    }
+    found = [(title, run) for name, (title, _) in ABLATIONS.items() for run in results.runs("metr-la", name)]
+    return table([run | {"title": title} for title, run in found], columns)
 
 
 def _missing(results: Results) -> str:
     lines: list[Row] = []
-    for data in FILES:
-        for run in results.runs(data, "default", (0,)):
-            scores = {0.0: run["test"] | {"baselines": run["baselines"]}}
-            scores |= {share: run["missing"][str(share)] for share in MISSING_SHARES}
-            last_value = {share: found["baselines"]["last_value"] for share, found in scores.items()}
-            lines += [
-                {"title": f"{DATA_NAMES[data]}, Weaver", "scores": scores},
-                {"title": f"{DATA_NAMES[data]}, last value", "scores": last_value},
-            ]
+    for name, data in BENCHMARKS.items():
+        for run in results.runs(name, "default", (0,)):
+            whole = {"model": run["test"]["mae"], "last_value": run["baselines"]["last_value"]["mae"]}
+            for key, title in (("model", "Weaver"), ("last_value", BASELINES["last_value"])):
+                errors = {share: run["missing"][str(share)][key] for share in MISSING_SHARES}
+                lines.append({"title": f"{data.title}, {title}", "errors": {0.0: whole[key], **errors}})
 
     def error(share: float) -> Callable[[Row], str]:
-        return lambda line: _mean([line["scores"][share]["mae"]])
+        return lambda line: f"{line['errors'][share]:.2f}"
 
     shares = {f"{share:.0%} missing": error(share) for share in (0.0, *MISSING_SHARES)}
     return table(lines, {"test MAE": lambda line: line["title"], **shares})
@@ -150,31 +180,30 @@ def _machine(rows: list[Row]) -> str:
 
 
 def _headline(results: Results) -> str:
+    """The published models read no statistics of the training span, so they stand beside the run without any."""
+
     def best_published(data: str) -> str:
         name, scores = min(PUBLISHED[data].items(), key=lambda item: item[1]["mae"])
         return f"{scores['mae']:.2f} ({name})"
 
-    columns: Columns = {
-        "test MAE over 12 steps": lambda line: DATA_NAMES[line["data"]],
-        "Weaver, mean over seeds": lambda line: _mean([run["test"]["mae"] for run in line["runs"]]),
-        "CPU minutes a run": lambda line: _minutes(line["runs"]),
-        "without training-span statistics": lambda line: _mean([run["test"]["mae"] for run in line["without"]]),
-        "published": lambda line: best_published(line["data"]),
-    }
-    lines = [
-        {"data": data, "runs": runs, "without": results.runs(data, "no-statistics")}
-        for data in FILES
-        if (runs := results.runs(data, "default"))
-    ]
-    return table(lines, columns)
+    lines = []
+    for name, data in BENCHMARKS.items():
+        runs, without = results.runs(name, "default"), results.runs(name, "no-statistics")
+        if runs:
+            lines.append([data.title, _test_mae(runs), _minutes(runs), _test_mae(without), best_published(name)])
+        if runs and "copies" in runs[0]:
+            ours, plain = (_mean([run["copies"]["off"] for run in some]) for some in (runs, without))
+            lines.append([f"{data.title}, targets that are not copies of training data", ours, "", plain, ""])
+    titles = ("test MAE over 12 steps", "Weaver", "CPU minutes", "without training-span statistics", "published")
+    return table(lines, {title: itemgetter(index) for index, title in enumerate(titles)})
 
 
-def _mean(values: list[float]) -> str:
-    return f"{statistics.mean(values):.2f}" if values else ""
+def _mean(values: list[float], digits: int = 2) -> str:
+    return f"{statistics.mean(values):.{digits}f}" if values else ""
 
 
-def _listed(values: list[float]) -> str:
-    return ", ".join(f"{value:.3f}" for value in values)
+def _test_mae(runs: list[Row], digits: int = 2) -> str:
+    return _mean([run["test"]["mae"] for run in runs], digits)
 
 
 def _range(values: list[float]) -> str:
