@@ -20,7 +20,7 @@ BATCH = 16
 
 
 def probe(trial: Trial, folder: Path) -> Row:
-    if trial.variant == "stid" or trial.variant.startswith("short") or (trial.seed and trial.data != "pems08"):
+    if trial.variant.startswith(("stid", "short")) or (trial.seed and trial.data != "pems08"):
         return {}
     run = load_run(folder, device="cpu")
     series, task, record = run.read(), run.model.task, run.record

@@ -53,6 +53,7 @@ VARIANTS = {
         ("--config", str(ROOT / "configs" / "ieeaformer-pems08-hour.toml"), "--set", "bounded=false"),
     ),
     "stid": ("STID, trained here", ("--model", "stid")),
+    "stid-short": ("STID, trained here for 10 epochs", ("--model", "stid", "--epochs", "10")),
     "holidays": ("with `--holidays`", ()),
     "no-holidays": ("without", ()),
     **{name: (title, (*SHORT, *flags)) for name, (title, flags) in ABLATIONS.items()},
@@ -75,7 +76,7 @@ class Trial:
 
     @property
     def module(self) -> str:
-        return "bench.accuracy.stid" if self.variant == "stid" else "weaver"
+        return "bench.accuracy.stid" if self.variant.startswith("stid") else "weaver"
 
     def arguments(self, runs: Path) -> list[str]:
         """Those of `weaver train`. Simulated data is written into the folder `runs`."""
@@ -104,7 +105,8 @@ def _each(data: dict[str, Data], variant: str, seeds: tuple[int, ...] = (0,)) ->
 TABLES = {
     "scores": _each(BENCHMARKS, "default", SEEDS)
     + _each(BENCHMARKS, "single-pass")
-    + _each(BENCHMARKS, "no-statistics"),
+    + _each(BENCHMARKS, "no-statistics", SEEDS)
+    + _each(BENCHMARKS, "stid-short"),
     "small": _each(SMALL, "default", SEEDS) + _each(SMALL, "stid"),
     "holidays": [Trial(SIMULATED, "holidays"), Trial(SIMULATED, "no-holidays")],
     "ablations": [Trial("metr-la", variant) for variant in ABLATIONS],

@@ -63,7 +63,7 @@ class IEEAFormerConfig(ModelConfig):
 class PlainTemporalAttention(MaskedSpatialAttention):
     """Ordinary multi-head attention over each node's steps: the ablation without the convolution."""
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]  # the layer's options are about nodes
         return super().forward(x.transpose(1, 2)).transpose(1, 2)
 
 
