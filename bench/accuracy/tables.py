@@ -9,7 +9,7 @@ from bench.accuracy.trials import ABLATIONS, BENCHMARKS, MISSING_SHARES, REAL, S
 from bench.jobs import ROOT, Row
 from bench.markdown import Columns, fill, table
 
-ROWS = ("default", "single-pass", "no-statistics", "stid-short", "ieeaformer")
+ROWS = ("default", "single-pass", "no-statistics", "plain", "stid-short", "ieeaformer")
 HORIZONS = (3, 6, 12)
 BASELINES = {"kind_of_day_average": "average by time and kind of day", "last_value": "last value"}
 PUBLISHED: dict[str, dict[str, Row]] = {  # test scores over 12 steps; docs/accuracy.md names the sources

@@ -48,6 +48,7 @@ VARIANTS = {
     "default": ("Weaver", ()),
     "single-pass": ("Weaver with the paper's single pass, `--rounds 0`", ("--rounds", "0")),
     "no-statistics": ("Weaver without training-span statistics", ("--no-profile", "--graph", "none")),
+    "plain": ("Weaver without them, and with `--rounds 0`", ("--no-profile", "--graph", "none", "--rounds", "0")),
     "ieeaformer": (
         "IEEAFormer, cut to about an hour of CPU",
         ("--config", str(ROOT / "configs" / "ieeaformer-pems08-hour.toml"), "--set", "bounded=false"),
@@ -61,7 +62,7 @@ VARIANTS = {
 
 
 def traffic_with_holidays() -> Series:
-    return simulate_traffic(sensors=16, days=70, holidays=10)[0]
+    return simulate_traffic(sensors=16, days=70, holidays=8)[0]  # ten would all be Wednesdays
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,8 @@ TABLES = {
     "scores": _each(BENCHMARKS, "default", SEEDS)
     + _each(BENCHMARKS, "single-pass")
     + _each(BENCHMARKS, "no-statistics", SEEDS)
-    + _each(BENCHMARKS, "stid-short"),
+    + _each(BENCHMARKS, "stid-short")
+    + [Trial("pems08", "plain")],
     "small": _each(SMALL, "default", SEEDS) + _each(SMALL, "stid"),
     "holidays": [Trial(SIMULATED, "holidays"), Trial(SIMULATED, "no-holidays")],
     "ablations": [Trial("metr-la", variant) for variant in ABLATIONS],
