@@ -79,7 +79,7 @@ class Plan:
         gradients = layout.allocate(self._gradients, self.device)
         bits = inputs.mask_bits if self._has_bits else None
         others = inputs.seed, inputs.mask_index, bits, out, log_sum_exp, None, d_out, d_weights
-        passes.backward(Tensors(*saved, *others, *gradients))
+        passes.backward(Tensors._make((*saved, *others, *gradients)))
         return Gradients._make(gradients)
 
     def _for_backend(self, inputs: Inputs) -> Inputs:

@@ -112,7 +112,7 @@ def _kept_settings(old: StoredRun, data: Data | None, given: dict[str, Any]) -> 
     return Settings.from_dict(stored | afresh | lasting)
 
 
-def _read(old: StoredRun, data: Data | None, settings: Settings, holidays: object) -> Series:
+def _read(old: StoredRun, data: Data | None, settings: Settings, holidays: Any) -> Series:
     record = old.record
     series = read_alike(record, data, settings.read.to_dict())
     if record.step is None:  # the model learned no calendar

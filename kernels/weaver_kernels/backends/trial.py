@@ -39,7 +39,7 @@ def _mismatch(backend: KernelBackend, call: Call, configuration: Hashable) -> st
     small, mask = _corner(call, generator)
     tensors = _filled(small, mask, generator)
     passes = backend.plan(small, configuration)
-    passes.forward(tensors._replace(**{name: None for name in Tensors._fields if name.startswith("d_")}))
+    passes.forward(Tensors._make(None if name.startswith("d_") else x for name, x in tensors._asdict().items()))
     softmax = call.score == "softmax"
     passes.backward(tensors._replace(out=tensors.out if softmax else None, weights=None))
 
